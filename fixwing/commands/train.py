@@ -72,7 +72,7 @@ def fit(spec: Spec, spec_path: Path, jobs: int | None, progress: Progress) -> Tr
     interface.family = spec.model
     interface.sample_period = train.sample_period
     interface.details["data"] = spec.data.selection.model_dump(mode="json")
-    excerpts = [chosen.samples(interface, part) for part in _excerpts(train)]
+    excerpts = [chosen.samples(interface, part) for part in _excerpts(train, interface.warm_up)]
     everything = [chosen.samples(interface, recording) for recording in train.recordings]
     excerpts, notes = without_outliers(interface, excerpts)
     train.notes += notes
@@ -81,8 +81,10 @@ def fit(spec: Spec, spec_path: Path, jobs: int | None, progress: Progress) -> Tr
     return Trained(model.with_provenance(of_training(spec, spec_path, train, test)), train, test)
 
 
-def _excerpts(data: Dataset) -> list[Recording]:
+def _excerpts(data: Dataset, warm_up: int) -> list[Recording]:
     """Stretches around every signal's extremes and steepest steps, and more spread evenly over the rest."""
+    lead = max(warm_up, _EXCERPT_ROWS // 2)
+    length = lead + _EXCERPT_ROWS // 2
     if data.rows <= _EXCERPTS * _EXCERPT_ROWS and len({len(recording) for recording in data.recordings}) < 8:
         return data.recordings
     ends = np.cumsum([len(recording) for recording in data.recordings])
@@ -94,8 +96,8 @@ def _excerpts(data: Dataset) -> list[Recording]:
     starts: dict[tuple[int, int], None] = {}
     for row in rows:
         number = int(np.searchsorted(ends, row, side="right"))
-        length = len(data.recordings[number])
+        size = len(data.recordings[number])
         # The row comes late in its excerpt, when windows and filters have filled.
-        start = (row - (ends[number] - length)) // 64 * 64 - _EXCERPT_ROWS // 2
-        starts[number, int(max(min(start, length - _EXCERPT_ROWS), 0))] = None
-    return [data.recordings[number][start : start + _EXCERPT_ROWS] for number, start in starts]
+        start = (row - (ends[number] - size)) // 64 * 64 - lead
+        starts[number, int(max(min(start, size - length), 0))] = None
+    return [data.recordings[number][start : start + length] for number, start in starts]

@@ -9,9 +9,11 @@ if TYPE_CHECKING:
     from fixwing.families.base import Family
 
 _MODULES = {
-    "lstm": "vibration",
-    "gru": "vibration",
-    "twin-lstm": "vibration",
+    "linear": "prediction",
+    "mlp": "prediction",
+    "lstm": "prediction",
+    "gru": "prediction",
+    "twin-lstm": "prediction",
     "online-rbf": "engine",
     "elman-narx": "trajectory",
     "rs-ga-bp": "wind",

@@ -4,7 +4,7 @@ import pytest
 
 from fixwing.folder.contents import BuildFolder
 from fixwing_trainer.engine.details import EngineDetails
-from fixwing_trainer.vibration.details import VibrationDetails
+from fixwing_trainer.prediction.details import PredictorDetails
 from fixwing_trainer.wind.details import WindDetails
 
 STORED = Path(__file__).parent / "stored"
@@ -13,9 +13,9 @@ STORED = Path(__file__).parent / "stored"
 @pytest.mark.parametrize(
     ("name", "record"),
     [
-        ("lstm", VibrationDetails),
-        ("gru", VibrationDetails),
-        ("twin_lstm", VibrationDetails),
+        ("lstm", PredictorDetails),
+        ("gru", PredictorDetails),
+        ("twin_lstm", PredictorDetails),
         ("online_rbf_paper", EngineDetails),
         ("rs_ga_bp", WindDetails),
     ],

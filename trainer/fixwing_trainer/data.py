@@ -57,6 +57,11 @@ class Dataset:
     def rows(self) -> int:
         return sum(map(len, self.recordings))
 
+    @property
+    def reads_outputs(self) -> bool:
+        """Whether any output is also an input."""
+        return not {signal.name for signal in self.inputs}.isdisjoint(signal.name for signal in self.outputs)
+
     def input_rows(self) -> Floats:
         """Of all the recordings, end to end."""
         return np.concatenate([recording.inputs for recording in self.recordings])

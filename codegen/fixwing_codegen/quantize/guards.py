@@ -95,14 +95,21 @@ class Guards:
         return self._counts[cause]
 
     def hold_lasting_clamps(self, stages: list[Stage]) -> None:
-        """A clamp whose result reaches the state raises a cause, not just the flag. The stages are not yet fused."""
-        saturated, feeds = self.program.interface.mask(SATURATED), dict[Buffer, set[str]]()
+        """A clamp whose result reaches the state raises a cause, not just the flag. The stages are not yet fused.
+
+        Beside an adaptive state every clamp does, so that the status alone says when that state stands still.
+        """
+        interface = self.program.interface
+        saturated, feeds = interface.mask(SATURATED), dict[Buffer, set[str]]()
+        stored = {write.buffer.name for stage in stages for write in stage.writes if write.buffer.kind == "state"}
+        adapts = any(interface.states[name].adaptive for name in stored)
         for stage in reversed(stages):
             written = [write.buffer for write in stage.writes]
             reached = {name for b in written for name in ({b.name} if b.kind == "state" else feeds.get(b, ()))}
             for read in stage.reads:
                 feeds.setdefault(read.buffer, set()).update(reached)
-            for check in stage.checks if isinstance(stage, Map) and reached and OVERFLOWED in self.masks else ():
+            lasts = (reached or adapts) and OVERFLOWED in self.masks
+            for check in stage.checks if isinstance(stage, Map) and lasts else ():
                 if check.mask == saturated:
                     check.mask = self.masks[OVERFLOWED]
                     self.clampable |= reached

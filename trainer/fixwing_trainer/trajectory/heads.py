@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d
 
 from fixwing_codegen.arrays import Bools, Floats, Ints
-from fixwing_trainer.adam import Adam
+from fixwing_trainer.perceptron import BATCH, fit_perceptron
 from fixwing_trainer.regression import Standardiser, ridge, solve_ridge, spread, with_ones
 from fixwing_trainer.splits import consecutive_folds
 from fixwing_trainer.trajectory.formats import MotionRanges
@@ -15,10 +15,8 @@ from fixwing_trainer.trajectory.series import MotionSeries, thinned
 
 _MOST_ROWS = 40_000
 _FOLDS = 3
-_BATCH = 128
 _PASSES = 60
 _MOST_STEPS = 8000
-_RATE = 0.006
 _NOISE_CODES = 6
 _UNIT_NOISE = 3e-3
 _DECAYS = (0.05, 0.3, 1.5)
@@ -195,34 +193,6 @@ def _hidden_layer(examples: Examples, alike: Bools, units: int, decay: float, se
     targets = examples.targets.reshape(len(terms), -1)
     left: Floats = (targets - terms @ ridge(terms, targets, 1e-9)).reshape(examples.targets.shape)
     left = (left / np.sqrt(_pooled((left**2).mean(axis=0), alike))).reshape(len(terms), -1)
-    layer = _first_layer(terms.astype(np.float32), left.astype(np.float32), units, decay, np.random.default_rng(seed))
+    steps = int(np.clip(_PASSES * len(terms) // BATCH, 1000, _MOST_STEPS))
+    (layer,) = fit_perceptron(terms, left, [units], steps=steps, decay=decay, seed=seed).hidden
     return np.column_stack(standardise.folded(layer[:-1].T, layer[-1]))
-
-
-def _first_layer(terms: Floats, targets: Floats, units: int, decay: float, rng: np.random.Generator) -> Floats:
-    """Of ``targets = tanh(terms @ first) @ second + terms @ direct``."""
-    inputs, outputs = terms.shape[1], targets.shape[1]
-    shapes = [(inputs, units), (units, outputs), (inputs, outputs)]
-    ends = np.cumsum([rows * columns for rows, columns in shapes])
-
-    def layers(flat: Floats) -> list[Floats]:
-        return [part.reshape(shape) for part, shape in zip(np.split(flat, ends[:-1]), shapes, strict=True)]
-
-    weights, gradient = np.zeros((2, ends[-1]), np.float32)
-    first, second, direct = layers(weights)
-    by_first, by_second, by_direct = layers(gradient)
-    first[:] = rng.normal(0, 0.5 / np.sqrt(inputs), first.shape)
-    adam = Adam(weights, forgetting=0.002, epsilon=1e-6, plain_start=True)
-    steps = int(np.clip(_PASSES * len(terms) // _BATCH, 1000, _MOST_STEPS))
-    for step in range(1, steps + 1):
-        batch = rng.integers(len(terms), size=_BATCH)
-        seen = terms[batch]
-        hidden = np.tanh(seen @ first)
-        error = hidden @ second + seen @ direct - targets[batch]
-        by_first[:] = seen.T @ (error @ second.T * (1 - hidden**2))
-        by_second[:] = hidden.T @ error
-        by_direct[:] = seen.T @ error
-        rate = _RATE * (1 - step / steps)
-        weights[: ends[1]] *= 1 - rate * decay
-        adam.step(gradient, rate)
-    return first.astype(float)

@@ -1,7 +1,8 @@
-"""Vibration feedforward: ``lstm``, ``gru`` and ``twin-lstm``."""
+"""Signals ahead of time, and virtual sensors: ``linear``, ``mlp``, ``lstm``, ``gru`` and ``twin-lstm``."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
@@ -14,37 +15,37 @@ from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.graph.graph import Graph
 from fixwing_codegen.graph.interface import Interface, Signal
 from fixwing_codegen.verify.runner import Runner
-from fixwing_trainer import circle, vibration
-from fixwing_trainer.data import Dataset, Progress, Recording, run_numbers
-from fixwing_trainer.vibration.baselines import baselines
-from fixwing_trainer.vibration.details import VibrationDetails
+from fixwing_trainer import circle, prediction
+from fixwing_trainer.data import Dataset, Progress, Recording, TrainerOptions, run_numbers
+from fixwing_trainer.prediction.baselines import baselines
+from fixwing_trainer.prediction.details import PredictorDetails
+from fixwing_trainer.prediction.options import CellKind, CellOptions, LineOptions, MlpOptions
 
 _SPECTRUM_ROWS = 512
 _MODEL = "integer code"
 
 
-class VibrationFamily(Family):
-    Options = vibration.Options
+class PredictionFamily(Family):
+    def __init__(self, options: type[TrainerOptions], trainer: Callable[[Dataset, Any, Progress], Graph]) -> None:
+        self.Options = options
+        self.trainer = trainer
 
-    def __init__(self, kind: vibration.CellKind) -> None:
-        self.kind = kind
-
-    def train(self, data: Dataset, options: vibration.Options, progress: Progress) -> Graph:
-        return vibration.train(self.kind, data, options, progress)
+    def train(self, data: Dataset, options: Any, progress: Progress) -> Graph:
+        return self.trainer(data, options, progress)
 
     def align(self, interface: Interface, results: dict[str, Floats]) -> Floats:
-        horizon = VibrationDetails.of(interface).horizon
+        horizon = PredictorDetails.of(interface).horizon
         predicted = np.full_like(results["out"], np.nan)
-        predicted[interface.warm_up + horizon :] = results["out"][interface.warm_up : -horizon]
+        predicted[interface.warm_up + horizon :] = results["out"][interface.warm_up : -horizon or None]
         return predicted
 
     def delay(self, interface: Interface) -> int:
-        return VibrationDetails.of(interface).horizon
+        return PredictorDetails.of(interface).horizon
 
     def replay(
         self, runner: Runner, recordings: list[Recording], horizon: int | None = None, free_run: int | None = None
     ) -> list[Prediction]:
-        trained = VibrationDetails.of(runner.interface).horizon
+        trained = PredictorDetails.of(runner.interface).horizon
         inputs, outputs = (
             [signal.name for signal in runner.interface.arguments[name].signals] for name in ("in", "out")
         )
@@ -59,13 +60,17 @@ class VibrationFamily(Family):
         return super().replay(runner, recordings)
 
     def assess(self, runner: Runner, train: Dataset, test: Dataset) -> Assessment:
-        details = VibrationDetails.of(runner.interface)
+        details = PredictorDetails.of(runner.interface)
         horizon = details.horizon
         context = runner.interface.warm_up + 1
         predictions = {_MODEL: np.concatenate(self.predict(runner, test.recordings))}
-        predictions |= baselines(train, test, horizon, details.lags, context, details.angles)
+        simple, ridge = baselines(train, test, horizon, details.lags, context, details.angles)
+        predictions |= simple
         measured = test.output_rows()
-        note = f"The linear baseline is least squares, in float, on {details.lags} samples of every input."
+        note = (
+            f"The baselines are in float. Linear is least squares on {counted(details.lags, 'sample')} of every input."
+            f" For ridge, validation chose {counted(ridge.lags, 'sample')} and a penalty of {ridge.penalty:g}."
+        )
         table = ReportTable("Prediction error", ["Output", "Predictor", "RMSE", "Worst", "Unit"], [], note)
         assessment = Assessment([], [table])
         for output, signal in enumerate(test.outputs):
@@ -83,23 +88,28 @@ class VibrationFamily(Family):
                 for name, error in errors.items()
             ]
             assessment.plots += _spectra(signal, test.sample_period, truth, errors)
-            subject = f"{signal.name}, {counted(horizon, 'sample')} ahead"
+            subject = f"{signal.name}, {counted(horizon, 'sample')} ahead" if horizon else f"{signal.name}, no sensor"
             score = error_score(subject, signal.unit, errors.pop(_MODEL), errors, run_numbers(test), horizon=horizon)
             if not details.uses_cell[output]:
-                score.subject += " (linear path only: the cell added nothing on validation data)"
-                score.equals = "linear"
+                if runner.interface.family != "linear":
+                    score.subject += " (linear path only: the net added nothing on validation data)"
+                if (details.lags, details.penalty) == ridge:
+                    score.equals = "ridge"
+                elif not details.penalty:
+                    score.equals = "linear"
             assessment.scores.append(score)
         predict, residuals = (
             partial(self.predict, runner),
             circle.differences(predictions[_MODEL], measured, test.outputs),
         )
-        assessment.plots += response_plots(predict, train, context + horizon, "phase against an ideal advance")
-        assessment.tables.append(residual_table(test, residuals, horizon))
+        phase = "phase against an ideal advance" if horizon else "phase at the operating point"
+        assessment.plots += response_plots(predict, train, context + horizon, phase)
+        assessment.tables.append(residual_table(test, residuals, max(horizon, 1)))
         return assessment
 
 
 def _spectra(signal: Signal, period: float | None, truth: Floats, errors: dict[str, Floats]) -> list[Plot]:
-    """Of the signal, and of what feedforward would leave of it; nothing if no unbroken stretch is long enough."""
+    """Of the signal, and of what the model leaves of it; nothing if no unbroken stretch is long enough."""
     edges = np.flatnonzero(np.diff(np.isfinite(errors[_MODEL]), prepend=False, append=False)).reshape(-1, 2)
     length = int(min(np.diff(edges).max(), _SPECTRUM_ROWS))
     if length < 8:
@@ -107,7 +117,7 @@ def _spectra(signal: Signal, period: float | None, truth: Floats, errors: dict[s
     starts = np.concatenate([np.arange(start, stop - length + 1, length // 2) for start, stop in edges])
     rows = starts[:, None] + np.arange(length)
     shown = truth[rows] if signal.wraps is None else np.unwrap(truth[rows], period=circle.turn_of(signal.wraps))
-    series = {"signal": shown} | {f"error, {name}": errors[name][rows] for name in (_MODEL, "linear")}
+    series = {"signal": shown} | {f"error, {name}": errors[name][rows] for name in (_MODEL, "ridge")}
     spectra = {name: _spectrum(segments, period or 1.0) for name, segments in series.items()}
     frequency, per = ("Frequency (Hz)", "Hz") if period else ("Cycles a sample", "(cycles a sample)")
     return [Plot(f"{signal.name}: spectrum", [frequency, f"{signal.unit or 'Amplitude'} / √{per}"], spectra, "log-y")]
@@ -121,4 +131,7 @@ def _spectrum(segments: Floats, period: float) -> list[Floats]:
     return [frequencies[1:], np.sqrt(power.mean(axis=0))[1:]]
 
 
-FAMILIES = {kind: VibrationFamily(kind) for kind in get_args(vibration.CellKind)}
+FAMILIES = {
+    "linear": PredictionFamily(LineOptions, prediction.train_line),
+    "mlp": PredictionFamily(MlpOptions, prediction.train_mlp),
+} | {kind: PredictionFamily(CellOptions, partial(prediction.train_cells, kind)) for kind in get_args(CellKind)}

@@ -11,8 +11,8 @@ from fixwing_codegen.graph.interface import SATURATED, Signal
 from fixwing_codegen.verify.c import run_on_host
 from fixwing_codegen.verify.runner import STATUS, Runner
 from fixwing_trainer.data import Dataset, Recording, no_progress
-from fixwing_trainer.vibration import Options
-from fixwing_trainer.vibration.baselines import baselines
+from fixwing_trainer.prediction import Options
+from fixwing_trainer.prediction.baselines import baselines
 from support.programs import assert_same_bits, compile_graph
 
 

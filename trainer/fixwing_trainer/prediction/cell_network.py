@@ -6,8 +6,8 @@ from itertools import islice
 import numpy as np
 
 from fixwing_codegen.arrays import Floats
+from fixwing_trainer.prediction.recurrent import Cell
 from fixwing_trainer.regression import with_ones
-from fixwing_trainer.vibration.recurrent import Cell
 
 
 @dataclass

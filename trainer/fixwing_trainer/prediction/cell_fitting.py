@@ -9,13 +9,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from fixwing_codegen.arrays import Floats, Ints
 from fixwing_trainer import levenberg
-from fixwing_trainer.vibration import network
-from fixwing_trainer.vibration.guard import BLOCKS
-from fixwing_trainer.vibration.linear import Line
-from fixwing_trainer.vibration.network import SequenceBatch, Weights
-from fixwing_trainer.vibration.predictor import PredictorLayout
-from fixwing_trainer.vibration.recurrent import Cell
-from fixwing_trainer.vibration.series import SampleSeries, at_most, in_chunks
+from fixwing_trainer.prediction import cell_network
+from fixwing_trainer.prediction.cell_network import SequenceBatch, Weights
+from fixwing_trainer.prediction.cells import CellLayout
+from fixwing_trainer.prediction.guard import BLOCKS
+from fixwing_trainer.prediction.linear import Line
+from fixwing_trainer.prediction.recurrent import Cell
+from fixwing_trainer.prediction.series import SampleSeries, at_most, in_chunks
 
 BATCH = 1 << 14  # residuals in one step's batch, which bounds its time
 _CHUNK = 1 << 10  # and in one chunk of the Jacobian, which bounds its memory
@@ -58,7 +58,7 @@ class Solution:
 
 class Problem:
     def __init__(
-        self, layout: PredictorLayout, line: Line, fitted: SampleSeries, held: SampleSeries, steps: Floats, seed: int
+        self, layout: CellLayout, line: Line, fitted: SampleSeries, held: SampleSeries, steps: Floats, seed: int
     ) -> None:
         """``steps`` is the value of one input code."""
         self.layout = layout
@@ -89,11 +89,11 @@ class Problem:
         def linearise(flat: Floats) -> levenberg.NormalEquations:
             nonlocal batch
             batch = self._training_batch()
-            chunks = (network.linearise(cell, weights(flat), chunk) for chunk in batch.split(_CHUNK))
+            chunks = (cell_network.linearise(cell, weights(flat), chunk) for chunk in batch.split(_CHUNK))
             return levenberg.NormalEquations.accumulate(len(flat), chunks)
 
         def loss(flat: Floats, batch: SequenceBatch) -> float:
-            errors = (network.predict(cell, weights(flat), batch) - batch.targets)[np.isfinite(batch.targets)]
+            errors = (cell_network.predict(cell, weights(flat), batch) - batch.targets)[np.isfinite(batch.targets)]
             return float(np.square(errors, dtype=float).sum())
 
         def score(flat: Floats) -> float:
@@ -113,7 +113,9 @@ class Problem:
         )
         best = start.like(fit.weights)
         wanted = self.held.targets.reshape(-1, len(self.target_size)) * self.target_size
-        corrections = network.predict(cell, weights(fit.weights), self.held).reshape(wanted.shape) * self.target_size
+        corrections = (
+            cell_network.predict(cell, weights(fit.weights), self.held).reshape(wanted.shape) * self.target_size
+        )
         heads = best.heads * (self.target_size / self.factor_size)[..., None]
         return Solution(best.gates, heads, fit.step, np.where(np.isfinite(wanted), corrections, np.nan), wanted)
 

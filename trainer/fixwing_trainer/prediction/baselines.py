@@ -1,4 +1,4 @@
-"""What a predictor has to beat. All are in float, with no rounding and no ridge."""
+"""What a predictor has to beat. All are in float, and none reads a signal that the model does not."""
 
 from collections.abc import Sequence
 
@@ -8,26 +8,41 @@ from fixwing_codegen.arrays import Floats, Ints
 from fixwing_trainer import circle
 from fixwing_trainer.angles import Angles
 from fixwing_trainer.data import Dataset
-from fixwing_trainer.vibration.linear import Line, fit_line, iterate
-from fixwing_trainer.vibration.series import SampleSeries, plain_data
+from fixwing_trainer.prediction.lags import Ridge
+from fixwing_trainer.prediction.linear import Line, fit_line, iterate
+from fixwing_trainer.prediction.options import LineOptions
+from fixwing_trainer.prediction.series import SampleSeries
+from fixwing_trainer.prediction.task import Task
 
 AR_ORDER = 16
 
 
 def baselines(
     train: Dataset, test: Dataset, horizon: int, lags: int, context: int, angles: Angles | None = None
-) -> dict[str, Floats]:
-    """Predictions for the test recordings, joined, each in the row that it is for; made after ``context`` samples."""
-    angles = angles or Angles()
-    tested = SampleSeries.of(test, horizon)
+) -> tuple[dict[str, Floats], Ridge]:
+    """Predictions for the test recordings, joined, each in the row that it is for; made after ``context`` samples.
+
+    With them come the settings of the ridge. A baseline that does not apply to an output has NaN there.
+    """
+    task = Task(train, horizon, angles or Angles())
+    tested, plain = (SampleSeries.of(data, horizon) for data in (test, task.angles.plain(test)))
     rows = tested.usable(context)
     measured = test.output_rows()
-    line = fit_line(SampleSeries.of(plain_data(train, angles), horizon), lags)
-    linear = np.full((len(measured), len(line.bias)), np.nan)
-    linear[rows + horizon] = line.predict(SampleSeries.of(angles.plain(test), horizon), rows)
-    autoregressive, persistence = np.full((2, *measured.shape), np.nan)
-    persistence[rows + horizon] = measured[rows]
+    ridge = task.ridge(LineOptions())
+    linear = np.full((len(measured), len(task.means)), np.nan)
+    linear[rows + horizon] = fit_line(task.whole, lags).predict(plain, rows)
+    # Until a run has filled the ridge's window the shorter line stands in, so that all are scored on the same rows.
+    ridged, filled = linear.copy(), tested.usable(max(context, ridge.lags + bool(task.angles.steps)))
+    ridged[filled + horizon] = task.line(ridge).predict(plain, filled)
+    autoregressive, persistence, mean = np.full((3, *measured.shape), np.nan)
+    inputs = [signal.name for signal in test.inputs]
     for output, signal in enumerate(test.outputs):
+        if signal.name not in inputs:
+            known = train.output_rows()[:, output]
+            level = np.nanmean(known) if signal.wraps is None else circle.mean(known, circle.turn_of(signal.wraps))
+            mean[rows + horizon, output] = level
+            continue
+        persistence[rows + horizon, output] = measured[rows, output]
         pieces = [piece for recording in train.recordings for piece in _measured_pieces(recording.outputs[:, output])]
         if signal.wraps is None:
             predicted = _continued(pieces, measured[:, output], tested.age, rows, [horizon])
@@ -39,8 +54,9 @@ def baselines(
             moved = _continued(pieces, steps, tested.age - 1, rows, moves)
             predicted = circle.wrapped(measured[rows, output] + moved, signal.wraps)
         autoregressive[rows + horizon, output] = predicted
-    linear = angles.restored(linear, tested.samples)
-    return {"linear": linear, f"AR({AR_ORDER})": autoregressive, "persistence": persistence}
+    lines = {"linear": linear, "ridge": ridged}
+    found = {name: task.angles.restored(values, tested.samples) for name, values in lines.items()}
+    return found | {f"AR({AR_ORDER})": autoregressive, "persistence": persistence, "mean": mean}, ridge
 
 
 def _continued(pieces: list[Floats], values: Floats, age: Ints, rows: Ints, horizons: Sequence[int]) -> Floats:

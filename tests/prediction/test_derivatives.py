@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
+from fixwing_trainer.prediction.fitting import forgets
+from fixwing_trainer.prediction.network import SequenceBatch, Weights
 
-from fixwing_trainer.vibration import network
-from fixwing_trainer.vibration.fitting import forgets
-from fixwing_trainer.vibration.network import SequenceBatch, Weights
-from fixwing_trainer.vibration.recurrent import Gru, Lstm
+from fixwing_trainer.prediction import network
+from fixwing_trainer.prediction.recurrent import Gru, Lstm
 
 
 @pytest.mark.parametrize("cell", [Lstm(3), Lstm(3, limit=0.3), Gru(3)], ids=["lstm", "clipped", "gru"])

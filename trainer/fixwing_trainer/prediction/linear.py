@@ -1,4 +1,4 @@
-"""Linear predictors: the path beside the cell, and the baselines."""
+"""Linear predictors: the path beside a net, and the baselines."""
 
 from dataclasses import dataclass
 
@@ -7,12 +7,11 @@ from numpy.typing import ArrayLike
 
 from fixwing_codegen.arrays import Floats, Ints
 from fixwing_trainer.levenberg import NormalEquations
+from fixwing_trainer.prediction.series import SampleSeries, at_most, in_chunks
 from fixwing_trainer.regression import with_ones
-from fixwing_trainer.vibration.series import SampleSeries, at_most, in_chunks
 
 _MOST_ROWS = 1 << 17
-_LAG_CHOICES = (8, 16, 32, 64)
-_WORTH_MORE_LAGS = 1.02  # in RMSE
+_MOST_VALUES = 1 << 25  # in all the windows of one fit
 
 
 @dataclass
@@ -35,7 +34,7 @@ def fit_line(series: SampleSeries, lags: int, noise: ArrayLike = 0.0) -> Line:
     mean = series.mean
     line = Line(np.zeros((lags, inputs, outputs)), np.zeros(outputs))
     for output in range(outputs):
-        rows = at_most(_MOST_ROWS, series.usable(lags, output), np.random.default_rng(0))
+        rows = fitted_rows(series, lags, output)
         level = series.targets[rows, output].mean()
         chunks = (
             (
@@ -53,6 +52,12 @@ def fit_line(series: SampleSeries, lags: int, noise: ArrayLike = 0.0) -> Line:
     return line
 
 
+def fitted_rows(series: SampleSeries, lags: int, output: int | slice) -> Ints:
+    """The usable rows, or as many of them as bound the time of a fit."""
+    most = min(_MOST_ROWS, _MOST_VALUES // (lags * series.samples.shape[1]))
+    return at_most(most, series.usable(lags, output), np.random.default_rng(0))
+
+
 def whitening(moments: Floats) -> Floats:
     """``B`` with ``B' moments B = I``, less the directions that are lost in float rounding."""
     sizes = np.sqrt(moments.diagonal())
@@ -60,24 +65,6 @@ def whitening(moments: Floats) -> Floats:
     variances, directions = np.linalg.eigh(moments * np.outer(gains, gains))
     kept = variances > 1e-13 * variances[-1]
     return gains[:, None] * directions[:, kept] / np.sqrt(variances[kept])
-
-
-def choose_lags(fitted: SampleSeries, held: SampleSeries, least: int, most: int, noise: Floats) -> int:
-    """The shortest line that is nearly as good on held-out rows as any. It must leave most rows a prediction."""
-
-    def covers(lags: int) -> bool:
-        return all(
-            len(series.usable(lags, output)) >= 0.8 * len(series.usable(least, output))
-            for series in (fitted, held)
-            for output in range(series.targets.shape[1])
-        )
-
-    choices = [least, *(lags for lags in _LAG_CHOICES if least < lags <= most and covers(lags))]
-    rows = at_most(_MOST_ROWS, held.usable(choices[-1]), np.random.default_rng(0))
-    errors = (fit_line(fitted, lags, noise).predict(held, rows) - held.targets[rows] for lags in choices)
-    rmse = np.sqrt([np.nanmean(error**2, axis=0) for error in errors])
-    near_best = (rmse <= _WORTH_MORE_LAGS * rmse.min(axis=0)).argmax(axis=0)
-    return choices[near_best.max()]
 
 
 def iterate(line: Line, steps: int) -> Line:
