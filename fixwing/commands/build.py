@@ -51,7 +51,9 @@ def build(
                     f"The {target} code differs from the reference, which is a fault in Fixwing: {verdict.difference}."
                 )
         with run_on_host(program) as machine:
-            result.assessment = family(settings.model).assess(Runner(program, machine), trained.train, trained.test)
+            chosen = family(program.interface.family)
+            result.assessment = chosen.assess(Runner(program, machine), trained.train, trained.test)
+        result.search = trained.search
         result.cost = measure_against_budget(built, progress)
         result.notes += dict.fromkeys(trained.train.notes + trained.test.notes)
         assert result.deviation is not None

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
-from fixwing.families import check_family, family
+from fixwing.auto.options import AutoOptions
+from fixwing.families import AUTO, MODELS, check_family, family
 from fixwing.folder.files import replacing
 from fixwing.logs.signals.names import find_name
 from fixwing.logs.summary import LogSummary, summarize_log
@@ -31,7 +32,7 @@ def init(
 ) -> Path:
     """Write a spec for ``model``, by default named after the log. Signals that are not given are proposed."""
     log_path = Path(log)
-    chosen = family(check_family(model))
+    options = AutoOptions if check_family(model, MODELS) == AUTO else family(model).Options
     path = Path(output or f"{identifier(romanised(log_path.name.split('.')[0]), 'model')}.toml")
     summary = summarize_log(log_path, encoding)
     inputs, outputs = (_resolved(names, summary, log_path) for names in (inputs, outputs))
@@ -39,10 +40,10 @@ def init(
     outputs = outputs or proposer.outputs(inputs)
     inputs = inputs or (proposer.inputs(outputs) if outputs else [])
     if not inputs or not outputs:
-        options = " and ".join(option for option, names in (("--predict", outputs), ("--input", inputs)) if not names)
+        wanted = " and ".join(option for option, names in (("--predict", outputs), ("--input", inputs)) if not names)
         raise FixwingError(
             f"Cannot tell which signals of {log_path} suit {model}, which needs {wanted_by(model)}. "
-            f"Name them with {options}; `fixwing inspect` lists them."
+            f"Name them with {wanted}; `fixwing inspect` lists them."
         )
     used = [topic for topic in summary.topics if any(signal.name in inputs + outputs for signal in topic.signals)]
     leading = [topic for topic in used if any(signal.name in outputs for signal in topic.signals)]
@@ -62,7 +63,7 @@ def init(
         has_topics=len(summary.topics) > 1,
         encoding=encoding,
         notes=[comment(note) for note in summary.notes],
-        options={name: field.default for name, field in chosen.Options.model_fields.items()},
+        options={name: field.default for name, field in options.model_fields.items()},
     )
     with replacing(path, log_path, force=force) as staged:
         staged.write_text(text, encoding="utf-8")

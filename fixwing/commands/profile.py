@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from fixwing.folder.contents import BuildFolder
+from fixwing.spec.settings import Budget, Settings
 from fixwing_codegen import verify as targets
 from fixwing_codegen.backends.fpga.fit import check_synthesis
 from fixwing_codegen.errors import FixwingError
@@ -14,7 +15,7 @@ from fixwing_codegen.verify.thumb_cost import SLOW_MULTIPLY
 from fixwing_codegen.verify.toolchain import Toolchain
 from fixwing_trainer.data import Progress, no_progress
 
-_UNITS = {
+BUDGET_UNITS = {
     "microseconds": "microseconds",
     "instructions": "instructions",
     "flash": "bytes of flash",
@@ -37,36 +38,47 @@ def profile(
     if clock_mhz is not None and not 0 < clock_mhz < 1e5:
         raise FixwingError("The clock must be a positive number of megahertz.")
     built = BuildFolder(Path(folder))
-    return _profile_targets(built, built.settings.targets, clock_mhz, progress, Toolchain(cc, cflags, prefers_arm=True))
+    return profile_targets(built, built.settings.targets, clock_mhz, progress, Toolchain(cc, cflags, prefers_arm=True))
 
 
 def measure_against_budget(built: BuildFolder, progress: Progress) -> dict[str, dict[str, Any]]:
     """The cost of the microcontroller targets. Raises if any is over its budget."""
     settings, limits = built.settings, built.settings.budget.limits
-    names = tuple(target for target in settings.targets if target.startswith("cortex-"))
-    if not names and "c" in settings.targets and (limits or can_emulate()):
-        names = ("c",)
-    if limits and not names:
-        raise FixwingError("A budget applies to the C targets, and there are none.")
-    costs = _profile_targets(built, names, None, progress)
-    over = []
-    for target, cost in costs.items():
-        for key, limit in limits.items():
-            if cost[key] > limit:
-                over.append(f"{target} needs {cost[key]:,.6g} {_UNITS[key]} and may have {limit:,.6g}")
-                if key == "microseconds" and "cycles_caveat" in cost:
-                    over[-1] += f" ({cost['cycles_caveat']})"
-                if key == "microseconds" and "multiplier_cycles" in cost and not settings.budget.multiplier_cycles:
-                    over[-1] += (
-                        f", if its multiplier takes {SLOW_MULTIPLY} cycles. If your part's takes one, it needs "
-                        f"{cost['cycles'] / cost['clock_mhz']:,.6g}: say so with multiplier_cycles = 1 under [budget]"
-                    )
-    if over:
+    names = budgeted_targets(settings)
+    costs = profile_targets(
+        built, () if names == ("c",) and not limits and not can_emulate() else names, None, progress
+    )
+    if over := [excess for target, cost in costs.items() for excess in excesses(target, cost, limits, settings.budget)]:
         raise FixwingError(f"Over budget: {'; '.join(over)}.")
     return costs
 
 
-def _profile_targets(
+def budgeted_targets(settings: Settings) -> tuple[str, ...]:
+    names = tuple(target for target in settings.targets if target.startswith("cortex-"))
+    if not names and "c" in settings.targets:
+        return ("c",)
+    if settings.budget.limits and not names:
+        raise FixwingError("A budget applies to the C targets, and there are none.")
+    return names
+
+
+def excesses(target: str, cost: dict[str, Any], limits: dict[str, float], budget: Budget) -> list[str]:
+    """Each limit that a target passes, in words."""
+    over = []
+    for key, limit in limits.items():
+        if cost[key] > limit:
+            over.append(f"{target} needs {cost[key]:,.6g} {BUDGET_UNITS[key]} and may have {limit:,.6g}")
+            if key == "microseconds" and "cycles_caveat" in cost:
+                over[-1] += f" ({cost['cycles_caveat']})"
+            if key == "microseconds" and "multiplier_cycles" in cost and not budget.multiplier_cycles:
+                over[-1] += (
+                    f", if its multiplier takes {SLOW_MULTIPLY} cycles. If your part's takes one, it needs "
+                    f"{cost['cycles'] / cost['clock_mhz']:,.6g}: say so with multiplier_cycles = 1 under [budget]"
+                )
+    return over
+
+
+def profile_targets(
     built: BuildFolder,
     names: tuple[str, ...],
     clock_mhz: float | None,

@@ -1,13 +1,16 @@
 """``train``: from a spec to a float model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from fixwing.families import family
+from fixwing.auto.options import AutoOptions
+from fixwing.auto.record import SearchRecord
+from fixwing.families import AUTO, family
 from fixwing.folder.files import FileKind, replacing
 from fixwing.folder.provenance import of_training
 from fixwing.logs import load_split
@@ -20,7 +23,9 @@ from fixwing_codegen.graph.model import FloatModel
 from fixwing_codegen.graph.onnx_in.load import import_graph
 from fixwing_codegen.quantize.guards import guarded
 from fixwing_codegen.quantize.outliers import without_outliers
-from fixwing_trainer.data import Dataset, Progress, Recording, no_progress
+from fixwing_trainer.data import Dataset, Progress, Recording, TrainerOptions, no_progress
+
+Options = TypeVar("Options", bound=TrainerOptions)
 
 _EXCERPTS, _EXCERPT_ROWS = 32, 320  # of the training data, which give the model its ranges and its stimuli
 
@@ -30,6 +35,7 @@ class Trained:
     model: FloatModel
     train: Dataset
     test: Dataset
+    search: SearchRecord | None = None  # that chose it
 
     @property
     def test_runs(self) -> list[Run]:
@@ -59,9 +65,26 @@ def train(
 
 
 def fit(spec: Spec, spec_path: Path, jobs: int | None, progress: Progress) -> Trained:
+    if spec.model != AUTO:
+        return _fit_named(spec, spec_path, jobs, progress)
+    from fixwing.commands.choose import choose  # it imports every trainer
+
+    def fit_choice(named: Spec) -> tuple[FloatModel, Trained]:
+        trained = _fit_named(named, spec_path, jobs, progress)
+        return trained.model, trained
+
+    trained, record = choose(spec, spec_path, _options(AutoOptions, spec, spec_path, jobs), fit_choice, progress)
+    return replace(trained, search=record)
+
+
+def _options(kind: type[Options], spec: Spec, spec_path: Path, jobs: int | None) -> Options:
+    parallel = {"jobs": jobs} if jobs is not None and "jobs" in kind.model_fields else {}
+    return validate(kind, spec.options | parallel, f"{spec_path}, [options]")
+
+
+def _fit_named(spec: Spec, spec_path: Path, jobs: int | None, progress: Progress) -> Trained:
     chosen = family(spec.model)
-    parallel = {"jobs": jobs} if jobs is not None and "jobs" in chosen.Options.model_fields else {}
-    options = validate(chosen.Options, spec.options | parallel, f"{spec_path}, [options]")
+    options = _options(chosen.Options, spec, spec_path, jobs)
     progress("Reading logs", 0.0)
     train, test = chosen.prepared(*load_split(spec.data, spec_path.parent, chosen.classifies), options)
     progress("Reading logs", 1.0)

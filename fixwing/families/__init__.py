@@ -1,6 +1,7 @@
 """The models that Fixwing trains. Each family joins a trainer to logs, predictions and scores."""
 
 import importlib
+from collections.abc import Collection
 from typing import TYPE_CHECKING
 
 from fixwing_codegen.errors import FixwingError, nearest_hint
@@ -14,16 +15,19 @@ _MODULES = {
     "lstm": "prediction",
     "gru": "prediction",
     "twin-lstm": "prediction",
+    "free-run-narx": "sensorless",
+    "fixed-rbf": "sensorless",
     "online-rbf": "engine",
     "elman-narx": "trajectory",
     "rs-ga-bp": "wind",
 }
-MODELS = tuple(_MODULES)
+AUTO = "auto"  # no family, but a search among them
+MODELS = (AUTO, *_MODULES)
 
 
-def check_family(model: str) -> str:
-    if model not in _MODULES:
-        raise FixwingError(f"There is no model {model!r}. {nearest_hint(model, _MODULES)}")
+def check_family(model: str, among: Collection[str] = tuple(_MODULES)) -> str:
+    if model not in among:
+        raise FixwingError(f"There is no model {model!r}. {nearest_hint(model, among)}")
     return model
 
 

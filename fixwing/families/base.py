@@ -26,12 +26,15 @@ class ReportTable:
 
 @dataclass
 class Plot:
-    """Each series is one array for each axis. A ``path`` has two or three axes, drawn to one scale."""
+    """Each series is one array for each axis. A ``path`` has two or three axes, drawn to one scale.
+
+    Of ``points``, the last series is ringed.
+    """
 
     title: str
     axes: list[str]
     series: dict[str, list[Floats]]
-    kind: Literal["line", "log-y", "path"] = "line"
+    kind: Literal["line", "log-y", "path", "points"] = "line"
     has_log_x: bool = False
 
 

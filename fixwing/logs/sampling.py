@@ -52,6 +52,10 @@ class Sampler:
             if topic.seconds is not None and topic.origin != self.lead.origin:
                 topic.seconds = topic.seconds + (topic.origin - self.lead.origin)
                 topic.origin = self.lead.origin
+            # A position that was filled in draws on the next fix, so it stays only where it can be marked as such.
+            for name in list(topic.filled):
+                if name in self.inputs or topic is not self.lead:
+                    topic.numbers[name][topic.filled.pop(name)] = np.nan
         self.timeline: Timeline = order_rows(self.lead, self.span, self.path, self.notes)
         self.units = {name: unit for topic in self.topics for name, unit in topic.units.items()}
         rows = self.timeline.rows
@@ -173,6 +177,7 @@ class Sampler:
             outputs[:, column] = values
             self.notes.count(f"Rows with no measurement of {name}", np.count_nonzero(np.isnan(values) & usable))
 
+        filled = self._filled(rows)
         edges = np.flatnonzero(ticks.breaks | self._resets(ticks) | np.append(True, usable[1:] != usable[:-1]))
         runs = self.lead.runs
         file_stem = self.path.name.removesuffix(".gz").rsplit(".", 1)[0]
@@ -180,13 +185,17 @@ class Sampler:
         for start, end in pairwise([*edges.tolist(), len(rows)]):
             if usable[start]:
                 name = runs.values[runs.codes[rows[start]]] if runs and runs.codes[rows[start]] >= 0 else file_stem
-                recordings.append(Recording(name, inputs, outputs, rows, lost)[start:end])
+                recordings.append(Recording(name, inputs, outputs, rows, lost, filled)[start:end])
         if not recordings:
             raise FixwingError(
                 f"{self.path} has no row with a value for every input. "
                 "If they are logged in turns, give a `rate` in [data], and each is held until its next value."
             )
         return recordings
+
+    def _filled(self, rows: Ints) -> Bools | None:
+        found = [self.lead.filled[name][rows] for name in self.outputs if name in self.lead.filled]
+        return np.logical_or.reduce(found) if found else None
 
     def _resets(self, ticks: Ticks) -> Bools:
         """The ticks that are the first to see an estimator's new state."""

@@ -16,7 +16,7 @@ from fixwing.logs.signals.units import split_unit, tidy_unit, was_misspelt
 from fixwing.logs.table import LogTable, Text
 from fixwing.logs.timing.clock import to_seconds, typical_step, usual_run_column, usual_time_column
 from fixwing.logs.timing.stamps import evened, without_strays
-from fixwing_codegen.arrays import Floats, Ints
+from fixwing_codegen.arrays import Bools, Floats, Ints
 from fixwing_codegen.errors import FixwingError, nearest_hint
 
 
@@ -35,6 +35,7 @@ class Topic:
     keys: dict[str, Floats | Text] = field(default_factory=dict)  # the run and time columns, as the log has them
     row_count: int = 0
     resets: Ints | None = None  # for each row, a number that changes when an estimator resets one of the signals
+    filled: dict[str, Bools] = field(default_factory=dict)  # the rows in which a position is the logger's estimate
 
     @property
     def period(self) -> float | None:
@@ -106,8 +107,10 @@ class TopicReader:
             if column and (not units[column] or name_key(name) == name_key(column)):
                 units[column] = tidy_unit(unit)
         topic = Topic(run_name=run, time_name=time, resets=count_resets(table, self.tables, found.numbers))
-        if self.reading.missing != ():
-            blank_unfixed(table, found.numbers, self.notes)
+        filled = blank_unfixed(table, found.numbers, self.notes) if self.reading.missing != () else {}
+        for name, column in numbers.items():
+            for source in filled.keys() & (derived[column].sources if column in derived else {column}):
+                topic.filled[name] = topic.filled.get(name, False) | filled[source]
         if run:
             topic.runs = _filled_down(found.texts[run])
             topic.keys[run] = found.texts[run]

@@ -66,7 +66,8 @@ def verdict_lines(result: Result) -> list[str]:
                 lines.append(start + shortened(subject, _LONGEST_SUBJECT))
                 line = " " * len(start) + _columns("", text, width)
             lines += _folded(line, len(start) + width + 2) if title in ("score", "cost", "meets") else [line]
-    return lines + [f"Note: {printable(note)}" for note in result.notes]
+    notes = [result.search.summary, *result.notes] if result.search else result.notes
+    return lines + [f"Note: {printable(note)}" for note in notes]
 
 
 def cost_lines(costs: dict[str, dict[str, Any]]) -> list[str]:

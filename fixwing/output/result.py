@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from fixwing.auto.record import SearchRecord
 from fixwing.families.base import Assessment
 from fixwing.output.requirements import RequirementVerdict
 from fixwing_codegen.backends.c.footprint import Footprint
@@ -19,6 +20,7 @@ class Result:
     error: ErrorVerdict
     bits: dict[str, BitVerdict] = field(default_factory=dict)  # by target; empty until they have been run
     assessment: Assessment | None = None  # on the logs, so only a build has it
+    search: SearchRecord | None = None  # of a build whose model is ``auto``
     cost: dict[str, dict[str, Any]] = field(default_factory=dict)  # by target, as ``profile`` gives it
     footprints: dict[str, Footprint] = field(default_factory=dict)  # by C target, as estimated with no compiler
     budget: dict[str, float] = field(default_factory=dict)  # the limits stated, under the same keys
@@ -55,6 +57,7 @@ class Result:
             ],
             "measures": [asdict(own) for own in (self.assessment.measures if self.assessment else [])],
             "requirements": [asdict(verdict) for verdict in self.requirements],
+            "search": self.search and asdict(self.search),
             "coverage": self.coverage and asdict(self.coverage),
             "provenance": self.provenance,
             "cost": self.cost,

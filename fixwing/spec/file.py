@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from pydantic import field_validator, model_validator
 
-from fixwing.families import check_family, family
+from fixwing.families import AUTO, MODELS, check_family, family
 from fixwing.logs.selection import DataSpec
 from fixwing.logs.split import log_files
 from fixwing.spec.requirements import COSTS, OF_A_FAMILY, Requirement
@@ -29,7 +29,7 @@ class Spec(Settings):
     @field_validator("model")
     @classmethod
     def _is_family(cls, model: str) -> str:
-        return check_family(model)
+        return check_family(model, MODELS)
 
     @model_validator(mode="after")
     def _requirements_can_be_judged(self) -> Self:
@@ -37,7 +37,8 @@ class Spec(Settings):
         for number, own in enumerate(self.require):
             if any(own.id == other.id for other in self.require[:number]):
                 raise ValueError(f"two requirements have the id {own.id!r}.")
-            if own.measure in OF_A_FAMILY and own.measure not in (given := family(self.model).measures):
+            given = OF_A_FAMILY if self.model == AUTO else family(self.model).measures  # auto asks again when it knows
+            if own.measure in OF_A_FAMILY and own.measure not in given:
                 raise ValueError(f"{own.id}: {self.model} has no {own.measure}. It has {', '.join(given)}.")
             if own.measure == "microseconds" and not self.budget.clock_mhz:
                 raise ValueError(f"{own.id}: a limit in microseconds needs clock_mhz under [budget].")

@@ -10,6 +10,7 @@ from fixwing_codegen.arrays import Bools, Floats, Ints
 from fixwing_codegen.graph.interface import Signal
 
 UNLABELLED = -1  # the class of a row that has no label
+MOST_HORIZON = 1000  # samples ahead
 
 # Told what is being done, and the share of it that is finished.
 Progress = Callable[[str, float], None]
@@ -36,13 +37,20 @@ class Recording:
     outputs: Floats  # [rows, outputs]; NaN where a measurement is absent; for a classifier, the label's index
     rows: Ints  # where each sample stands in its log
     lost: Bools | None = None  # [rows, inputs]: where the log had no usable value, and ``inputs`` has a stand-in
+    filled: Bools | None = None  # [rows]: where a position in ``outputs`` was filled in, from the fixes on both sides
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     def __getitem__(self, part: slice) -> "Recording":
-        lost = None if self.lost is None else self.lost[part]
-        return Recording(self.name, self.inputs[part], self.outputs[part], self.rows[part], lost)
+        lost, filled = (None if marks is None else marks[part] for marks in (self.lost, self.filled))
+        return Recording(self.name, self.inputs[part], self.outputs[part], self.rows[part], lost, filled)
+
+    @property
+    def measured(self) -> Bools:
+        """[rows, outputs]"""
+        known = np.isfinite(self.outputs)
+        return known if self.filled is None else known & ~self.filled[:, None]
 
 
 @dataclass

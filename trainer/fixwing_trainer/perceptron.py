@@ -15,6 +15,8 @@ Activation = Literal["tanh", "relu"]
 BATCH = 128
 _RATE = 0.006
 _FIRST_SPREAD = {"tanh": 0.5, "relu": 1.0}  # of a unit's sum, at the start
+# Units that start centred and unread can only learn odd functions, and the decay kills them before they find more.
+_BIAS_SPREAD, _READOUT_SPREAD = 0.5, 0.3
 
 
 @dataclass(frozen=True)
@@ -51,8 +53,8 @@ def fit_perceptron(
     steps: int,
     decay: float,
     seed: int,
+    outlier: float,
     activation: Activation = "tanh",
-    outlier: float = np.inf,
 ) -> Perceptron:
     """``terms`` are of about unit size, then a column of ones. A target that is NaN is not known.
 
@@ -74,6 +76,8 @@ def fit_perceptron(
     net, by = arranged(weights), arranged(gradient)
     for layer in net.hidden:
         layer[:] = rng.normal(0, _FIRST_SPREAD[activation] / np.sqrt(len(layer)), layer.shape)
+        layer[-1] += rng.normal(0, _BIAS_SPREAD, layer.shape[1])
+    net.readout[:] = rng.normal(0, _READOUT_SPREAD / np.sqrt(sizes[-1]), net.readout.shape)
     adam = Adam(weights, forgetting=0.002, epsilon=1e-6, plain_start=True)
     for step in range(1, steps + 1):
         batch = rng.integers(len(terms), size=BATCH)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from fixwing_codegen.graph.graph import Graph
-from fixwing_codegen.graph.nodes import Linear
+from fixwing_codegen.graph.nodes import Affine, Constant, Function, Linear, Source
 from fixwing_codegen.ir.expr import Const, Lookup
 from fixwing_codegen.ir.interval import Interval
 from fixwing_codegen.ir.program import Program
@@ -15,6 +15,7 @@ from fixwing_codegen.ir.stages import Dot, Map, Stage, Walk
 # Cortex-M4 instructions, with their loads and loops.
 _PRODUCT, _LONG_SUM, _WIDE_PRODUCT = 0.73, 1.05, 4.4
 _OP, _WIDE_OP, _LOOKUP, _TERM, _LEVEL = 1.0, 2.5, 6.0, 3.0, 10.0
+_CALL, _INPUT, _STORE, _ROW, _FUNCTION, _ELEMENT = 50.0, 12.0, 1.0, 4.0, 8.0, 3.0
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,20 @@ class Cost:
         tables = {stage.weights.tobytes(): stage.weights for stage in stages if isinstance(stage, Dot)}
         stored = sum(weights.size * _bytes_each(weights) for weights in tables.values())
         return cls(round(sum(map(_instructions, stages))), stored)
+
+
+def rough_instructions(graph: Graph, calls: tuple[str, ...]) -> int:
+    """Of these entry points, from the float graph alone. It ranks models that are not worth compiling."""
+    total = _CALL + _INPUT * graph.inputs["in"].size
+    for entry in (graph.interface.entries[name] for name in calls):
+        total += _STORE * sum(graph.states[name].size for name in entry.updates)
+        for node in graph.nodes_of(entry):
+            if isinstance(node, Linear):
+                each = _LONG_SUM if node.wide else _PRODUCT
+                total += each * len(node.operands[0]) * node.weights.size + _ROW * node.size
+            elif not isinstance(node, Source | Constant | Affine):
+                total += (_FUNCTION if isinstance(node, Function) else _ELEMENT) * node.size
+    return round(total)
 
 
 def work_by_stage(graph: Graph) -> dict[str, float]:

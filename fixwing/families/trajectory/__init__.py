@@ -52,6 +52,8 @@ class TrajectoryFamily(Family):
             raise FixwingError(
                 "A free run of a position needs two measured ones to start from: give --free-run 2 or more."
             )
+        if horizon is None and free_run is None:
+            horizon = TrajectoryDetails.of(runner.interface).horizon
         if not (geodetic := TrajectoryDetails.of(runner.interface).geodetic):
             return self._replay(runner, recordings, horizon, free_run)
         flown = [list(legs(recording, geodetic)) for recording in recordings]

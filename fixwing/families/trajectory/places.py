@@ -20,7 +20,7 @@ _FARTHEST = 250_000.0  # metres from an origin, where the plane shortens a step 
 _AGREEING = 5  # fixes that settle an origin, and that show the vehicle to have left it
 _BLOCK_ROWS = 4096
 _TELLING_ROWS = 50
-_LENGTHS = {"m", "cm", "mm", "km", "ft"}
+LENGTHS = {"m", "cm", "mm", "km", "ft"}
 
 
 @dataclass
@@ -100,7 +100,7 @@ def _find_geodetic(data: Dataset) -> Geodetic | None:
         raise FixwingError(f"A model follows one position, and {pairs[0].latitude} and {pairs[1].latitude} are two.")
     prefix, latitude, longitude = pairs[0]
     unit = data.outputs[names.index(latitude)].unit
-    if unit in _LENGTHS:  # lateral and longitudinal
+    if unit in LENGTHS:  # lateral and longitudinal
         return None
     north, east = (f"{prefix}{axis}_m" for axis in ("north", "east"))
     if twice := {north, east} & {signal.name for signal in data.inputs + data.outputs}:

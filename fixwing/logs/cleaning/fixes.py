@@ -13,6 +13,8 @@ from fixwing_codegen.arrays import Bools, Floats, Ints
 _NO_FIX = "Rows with no position fix"
 _FIX_3D = 3
 _LEAST_SATELLITES = 4
+_MOST_FILLED_ROWS, _LEAST_FILLED_GAPS = 10, 8
+_USUAL, _ROUGHEST = 0.95, 2.0  # a quantile of the changes in speed, and its limit over that at fixes
 _NO_FIX_TEXT = re.compile(r"v|void|no|none|false|invalid|no[ _-]?(fix|gps|soln)|.*_no_(fix|gps)|2d([ _-]?fix)?", re.I)
 _ALTITUDE = re.compile(r"alt(itude)?([_ ].*)?|height([_ ].*)?", re.I)
 _METRES = re.compile(r"(east|north|up|down)(_m)?", re.I)
@@ -65,19 +67,50 @@ _STATUSES: dict[str, Callable[[Floats], Bools]] = {
 }
 
 
-def blank_unfixed(table: LogTable, numbers: Mapping[str, Floats], notes: Notes) -> None:
-    """Among these columns of the table, turn each position that its log disowns into NaN, in place."""
+def blank_unfixed(table: LogTable, numbers: Mapping[str, Floats], notes: Notes) -> dict[str, Bools]:
+    """Among these columns of the table, turn each position that its log disowns into NaN, in place.
+
+    Those that the logger has filled in between close fixes stay. Their rows are returned, by column.
+    """
+    kept: dict[str, Bools] = {}
     pairs = find_pairs(table.units)
     found = [*_unfixed_by_estimator(table, numbers), *_unfixed_by_receiver(table, numbers)]
     for _, latitude, longitude in pairs:
         if latitude in numbers and longitude in numbers:
             at_zero = (numbers[latitude] == 0) & (numbers[longitude] == 0)
             found.append(("a position of 0, 0", [latitude, longitude], at_zero))
-    for source, columns, rows in found:
+    for source, columns, unfixed in found:
+        filled = _filled(np.column_stack([numbers[column] for column in columns]), unfixed)
+        if count := np.count_nonzero(filled):
+            notes.count(
+                f"Positions filled in between fixes, as {source} shows, where no forecast starts or ends", count
+            )
+            kept |= dict.fromkeys(columns, filled)
+        rows = unfixed & ~filled
         spoilt = np.logical_or.reduce([rows & np.isfinite(numbers[column]) for column in columns])
         notes.count(f"{_NO_FIX}, as {source} shows, in which the position is taken as empty", np.count_nonzero(spoilt))
         for column in columns:
             numbers[column][rows] = np.nan
+    return kept
+
+
+def _filled(positions: Floats, unfixed: Bools) -> Bools:
+    """The short gaps between fixes, if the track goes on through them as smoothly as elsewhere."""
+    short = np.zeros(len(unfixed), bool)
+    gaps = np.flatnonzero(np.diff(unfixed, prepend=False, append=False)).reshape(-1, 2)
+    gaps = gaps[(np.diff(gaps)[:, 0] <= _MOST_FILLED_ROWS) & (gaps[:, 0] > 0) & (gaps[:, 1] < len(unfixed))]
+    if len(gaps) < _LEAST_FILLED_GAPS:
+        return short
+    for start, end in gaps:
+        short[start:end] = True
+    jolts = np.abs(np.diff(positions, 2, axis=0))
+    known = np.isfinite(jolts).all(axis=1)
+    at_fixes, in_gaps = jolts[known & ~(unfixed[:-2] | unfixed[1:-1] | unfixed[2:])], jolts[known & short[1:-1]]
+    moves = np.diff(positions, axis=0)[short[1:]].any(axis=1)  # a receiver with no fix repeats its last
+    if not len(at_fixes) or not len(in_gaps) or moves.mean() < _USUAL:
+        return np.zeros_like(short)
+    is_smooth = np.quantile(in_gaps, _USUAL, axis=0) <= _ROUGHEST * np.quantile(at_fixes, _USUAL, axis=0)
+    return short & is_smooth.all() & np.isfinite(positions).all(axis=1)
 
 
 def why_unfixed(notes: list[str]) -> str:

@@ -28,6 +28,7 @@ def render_report(result: Result, program: Program, model: FloatModel, test: Dat
     with figures.house_style():
         signals = [(channel.name, figures.draw_channel(channel, traces)) for channel in traces.channels]
         plots = [(plot.title, figures.draw_plot(plot)) for plot in assessment.plots[:_MOST_PLOTS]]
+        front = result.search and figures.draw_plot(result.search.plot)
     return _template().render(
         result=result,
         interface=program.interface,
@@ -44,6 +45,7 @@ def render_report(result: Result, program: Program, model: FloatModel, test: Dat
         traces=traces,
         signals=signals,
         plots=plots,
+        front=front,
         ranges=port_ranges(program, model, test),
         settings=_flattened(result.settings, ("name", "targets")),
         spec=_flattened(result.provenance.get("spec", {}), ()),

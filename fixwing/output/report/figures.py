@@ -14,7 +14,7 @@ from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullLocator
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
 from fixwing.families.base import Plot
 from fixwing.output.report.traces import Channel, Traces
@@ -30,6 +30,7 @@ _BLUE = "#1565c0"
 _ORANGE = "#ef9b28"
 _OTHERS = (_BLUE, _ORANGE, "#1b9e77", "#b04a9c", "#d1495b", "#5f6b78")
 _GIVEN = ("measured", "signal")  # series that are the data, and no one's prediction
+_RING = {"markersize": 12, "fillstyle": "none", "color": _INK}
 _ENVELOPE_COLUMNS = 300
 _MOST_NAMED_CLASSES = 12
 _FULL_WIDTH, _HALF_WIDTH = 11.2, 5.4  # inches
@@ -154,17 +155,25 @@ def draw_plot(plot: Plot) -> Markup:
     lines = {}
     for name, series in plot.series.items():
         values = [np.asarray(along, float) for along in series]
-        if plot.kind == "log-y":
+        if plot.kind in ("log-y", "points"):
             values[1] = np.where(values[1] > 0, values[1], np.nan)
         style = {"color": _PALE, "lw": 3.5} if name in _GIVEN else {"color": next(colours)}
-        lines[name] = axes.plot(*values, marker="o" if len(values[0]) < 12 else None, markersize=3, **style)[0]
+        marks: dict[str, Any] = {"marker": "o" if len(values[0]) < 12 else None, "markersize": 3}
+        if plot.kind == "points":
+            marks = {"marker": "o", "markersize": 5, "ls": "none"} | (
+                _RING if len(lines) + 1 == len(plot.series) else {}
+            )
+        lines[name] = axes.plot(*values, **style | marks)[0]
     for axis, label in zip("xyz", plot.axes, strict=False):
         axes.set(**{f"{axis}label": shortened(label, 20 if solid else 44)})
     if plot.has_log_x:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(FuncFormatter(lambda value, _: number(value)))
         axes.xaxis.set_minor_locator(NullLocator())
-    if plot.kind == "log-y" and any(np.isfinite(line.get_ydata()).any() for line in lines.values()):
+    if plot.kind == "points":
+        axes.margins(0.06)
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    if plot.kind in ("log-y", "points") and any(np.isfinite(line.get_ydata()).any() for line in lines.values()):
         _log_scale(axes)
     elif solid:
         _one_scale(axes)

@@ -16,12 +16,13 @@ from fixwing_trainer.regression import with_ones
 
 # A signal's own past is best read sample by sample. Other signals act through slower paths, and may go far astray.
 _AHEAD = MlpOptions(window=8, filters=(), activation="tanh", clamp=False)
-_SENSOR = MlpOptions(window=1, filters=(4, 16), activation="relu", clamp=True)
+_SENSOR = MlpOptions(window=1, filters=(4, 16), activation="relu", clamp=True, linear_path=False)
 _USUAL = (0.01, 0.99)  # the quantiles to which samples are clamped
 _MOST_VALUES = 1 << 23  # in all the features of one fit
-_PASSES, _STEPS = 60, (1500, 4000)
-_OUTLIER = 2.0  # times the RMS of what is to be learned
-_LEAST_VARIANCE = 1e-2  # of a direction that whitening brings to 1: smaller ones are mostly noise and rounding
+_PASSES, _STEPS = 120, (2000, 8000)
+# Times the RMS of what is to be learned. That is mostly noise beside a line, and without one the whole signal.
+_OUTLIER_BESIDE_LINE, _OUTLIER_ALONE = 2.0, 0.4
+_LEAST_VARIANCE = 1e-3  # of a direction that whitening brings to 1: smaller ones are mostly noise and rounding
 _ANGLE_WINDOW = 5
 
 
@@ -52,7 +53,10 @@ def _settled(options: MlpOptions, task: Task) -> MlpOptions:
     most = most_context(task.whole)
     assert usual.window and usual.filters is not None
     within = {"window": min(usual.window, most), "filters": tuple(length for length in usual.filters if length <= most)}
-    return usual.model_copy(update=within | options.model_dump(exclude_none=True))
+    stated = options.model_dump(exclude_none=True, exclude_unset=True)
+    if options.lags or options.penalty:
+        stated["linear_path"] = True
+    return usual.model_copy(update=within | stated)
 
 
 def _features(task: Task, options: MlpOptions) -> Features:
@@ -94,7 +98,7 @@ def _fit(task: Task, series: SampleSeries, line: Line, features: Features, optio
         decay=options.decay,
         seed=options.seed,
         activation=options.activation,
-        outlier=_OUTLIER,
+        outlier=_OUTLIER_BESIDE_LINE if options.linear_path else _OUTLIER_ALONE,
     )
 
     def from_raw(weights: Floats) -> Floats:

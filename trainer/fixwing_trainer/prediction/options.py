@@ -4,11 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from fixwing_trainer.data import TrainerOptions
+from fixwing_trainer.data import MOST_HORIZON, TrainerOptions
 from fixwing_trainer.perceptron import Activation
 
 CellKind = Literal["lstm", "gru", "twin-lstm"]
-MOST_HORIZON = 1000
 MOST_LAGGED = 2048  # samples times inputs; the normal equations grow with its square
 
 

@@ -13,13 +13,13 @@ from fixwing_trainer.trajectory.details import Geodetic, NetRecord, TrajectoryDe
 from fixwing_trainer.trajectory.firmware import build_graph
 from fixwing_trainer.trajectory.formats import MotionRanges
 from fixwing_trainer.trajectory.gate import fit_gate
-from fixwing_trainer.trajectory.heads import example_rows, fit_heads
+from fixwing_trainer.trajectory.heads import FittedHeads, example_rows, fit_heads
 from fixwing_trainer.trajectory.options import Options
-from fixwing_trainer.trajectory.search import NetSearch, NetTrial
+from fixwing_trainer.trajectory.search import NetSearch, NetTrial, usual_path_net
 from fixwing_trainer.trajectory.series import MotionSeries
 from fixwing_trainer.trajectory.structure import recognise
 
-__all__ = ["Options", "train"]
+__all__ = ["Options", "train", "try_forecasts"]
 
 _LEAST_ROWS = 40
 _LEAST_RUN = 12
@@ -49,12 +49,7 @@ def train(data: Dataset, options: Options, progress: Progress, geodetic: Geodeti
             "less accurately; the forecasts are not affected. More or longer flights would help."
         )
     progress("Fitting forecasts", 0.0)
-    delays = max(net.shape.delays, 2)
-    if layout.is_path and options.delays is None and _have_examples(whole, horizons, _PATH_HEAD_DELAYS):
-        delays = max(delays, _PATH_HEAD_DELAYS)
-    while not _have_examples(whole, horizons, delays) and delays > 2:
-        delays -= 1
-    heads = fit_heads(whole, ranges, horizons, delays, options.forecast_hidden, options.seed)
+    heads = _forecasts(whole, ranges, horizons, net.shape.delays, options).heads
     progress("Fitting forecasts", 1.0)
     graph = build_graph(data, net, heads, ranges)
     gate = None
@@ -67,6 +62,7 @@ def train(data: Dataset, options: Options, progress: Progress, geodetic: Geodeti
     details = TrajectoryDetails(
         layout=layout,
         horizons=horizons.tolist(),
+        horizon=options.horizon,
         net=_record(chosen),
         search=tuple(map(_record, trials)),
         gate=gate,
@@ -74,6 +70,34 @@ def train(data: Dataset, options: Options, progress: Progress, geodetic: Geodeti
     )
     details.store(graph.interface)
     return graph
+
+
+def try_forecasts(data: Dataset, options: Options, geodetic: Geodetic | None = None) -> tuple[Graph, Floats]:
+    """Of a path, with no search for the step's net: a graph of the usual size, and the cross-validated forecasts.
+
+    Those are errors, [rows, horizons, outputs], of the recordings end to end, and NaN where none was made.
+    """
+    data = usable(data)
+    whole = MotionSeries(data, recognise(data, options))
+    ranges = MotionRanges.of(whole, options.reach, _least_steps(data, options, geodetic))
+    net = usual_path_net(whole, options)
+    horizons = _horizons(whole, data.sample_period, options)
+    heads, rows, held_out = _forecasts(whole, ranges, horizons, net.shape.delays, options)
+    errors = np.full((data.rows, *held_out.shape[1:]), np.nan)
+    errors[rows] = np.where(whole.measured[rows[:, None] + horizons], held_out, np.nan)
+    return build_graph(data, net, heads, ranges), errors
+
+
+def _forecasts(
+    whole: MotionSeries, ranges: MotionRanges, horizons: Ints, step_delays: int, options: Options
+) -> FittedHeads:
+    delays = options.forecast_delays or max(step_delays, 2)
+    is_open = options.delays is None and options.forecast_delays is None
+    if whole.layout.is_path and is_open and _have_examples(whole, horizons, _PATH_HEAD_DELAYS):
+        delays = max(delays, _PATH_HEAD_DELAYS)
+    while not _have_examples(whole, horizons, delays) and delays > 2:
+        delays -= 1
+    return fit_heads(whole, ranges, horizons, delays, options.forecast_hidden, options.seed)
 
 
 def usable(data: Dataset) -> Dataset:
@@ -115,14 +139,14 @@ def _measured_rows(recording: Recording) -> int:
 
 
 def _horizons(whole: MotionSeries, period: float | None, options: Options) -> Ints:
-    if options.horizons:
-        horizons = np.unique(options.horizons)
+    if options.stated_horizons:
+        horizons = np.unique(options.stated_horizons)
     elif whole.layout.is_path and period and 0.005 <= period <= 0.2:
         horizons = np.unique([1, *(round(seconds / period) for seconds in _HORIZON_SECONDS)])
     else:
         horizons = np.array(_HORIZON_ROWS)
     while not _have_examples(whole, horizons, 2):
-        if options.horizons or len(horizons) == 1:
+        if options.stated_horizons or len(horizons) == 1:
             raise FixwingError(
                 f"The log is too short to forecast {horizons[-1]} rows ahead: it needs {_LEAST_EXAMPLES} measured rows "
                 "that have so many after them in their run."

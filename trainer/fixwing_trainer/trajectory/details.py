@@ -30,5 +30,6 @@ class TrajectoryDetails(Details):
     horizons: tuple[int, ...]
     net: NetRecord
     search: tuple[NetRecord, ...]
+    horizon: int | None = None  # that the spec asked for, if it named just one
     gate: PositionGate | None = None
     geodetic: Geodetic | None = None

@@ -17,6 +17,7 @@ _MOST_ROWS = 40_000
 _FOLDS = 3
 _PASSES = 60
 _MOST_STEPS = 8000
+_OUTLIER = 1.0  # times the RMS of what a linear forecast leaves
 _NOISE_CODES = 6
 _UNIT_NOISE = 3e-3
 _DECAYS = (0.05, 0.3, 1.5)
@@ -33,6 +34,12 @@ class Heads:
     unplanned: Floats  # [horizons, outputs, features + units + 1]
     planned: Floats  # [horizons, outputs, features + units + plan + 1]
     reach: Floats  # [horizons, outputs]: the largest departure in the data
+
+
+class FittedHeads(NamedTuple):
+    heads: Heads
+    rows: Ints  # of the examples
+    held_out: Floats  # [rows, horizons, outputs]: the cross-validated errors of ``unplanned``
 
 
 def plan_of(controls: Floats, rows: Ints, horizons: Ints) -> Floats:
@@ -58,7 +65,9 @@ def example_rows(series: MotionSeries, horizons: Ints, delays: int) -> Ints:
     return rows[near[rows[:, None] + horizons].all(axis=1)]
 
 
-def fit_heads(series: MotionSeries, ranges: MotionRanges, horizons: Ints, delays: int, units: int, seed: int) -> Heads:
+def fit_heads(
+    series: MotionSeries, ranges: MotionRanges, horizons: Ints, delays: int, units: int, seed: int
+) -> FittedHeads:
     """Settings are cross-validated on unbroken thirds of the log: flights differ too much for one part to decide."""
     layout = series.layout
     rows = thinned(example_rows(series, horizons, delays), _MOST_ROWS)
@@ -85,6 +94,7 @@ def fit_heads(series: MotionSeries, ranges: MotionRanges, horizons: Ints, delays
     decay = min(scores, key=scores.__getitem__, default=None)
     hidden = linear if decay is None else _hidden_layer(whole, alike, units, decay, seed)
     readouts = []
+    held_out = plain[0].errors
     for planned, line in zip((False, True), plain, strict=True):
         weights = _Readout(whole, linear, planned=planned).weights(line.ridges)
         if decay is not None:
@@ -92,11 +102,12 @@ def fit_heads(series: MotionSeries, ranges: MotionRanges, horizons: Ints, delays
             weights = np.insert(weights, [whole.features.shape[1]] * units, 0.0, axis=2)
             learned = _Readout(whole, hidden, planned=planned).weights(blend.ridges)
             weights += blend.shares[..., None] * (learned - weights)
+            held_out = held_out if planned else blend.errors
         readouts.append(weights)
     reach = np.abs(whole.targets).max(axis=0)
     if layout.turns:
         reach[:, layout.plane : layout.plane + 2] = np.hypot(*layout.horizontal(whole.targets)).max(axis=0)[:, None]
-    return Heads(horizons, delays, hidden, readouts[0], readouts[1], reach)
+    return FittedHeads(Heads(horizons, delays, hidden, readouts[0], readouts[1], reach), rows, held_out)
 
 
 def _inputs(examples: Examples, hidden: Floats, planned: bool) -> Floats:
@@ -146,6 +157,7 @@ class _Tuned(NamedTuple):
 class _Blend(NamedTuple):
     ridges: Floats
     shares: Floats  # [horizons, outputs]: how far to go from the linear forecast towards the net's
+    errors: Floats
     score: float
 
 
@@ -171,7 +183,8 @@ def _blend(linear: _Tuned, net: _Tuned, alike: Bools) -> _Blend:
     """Far ahead, much of what a net learns is the habit of one pilot on one day. Held-out runs say how much."""
     step = net.errors - linear.errors
     shares = (_pooled(-(linear.errors * step).mean(axis=0), alike) / _pooled((step**2).mean(axis=0), alike)).clip(0, 1)
-    return _Blend(net.ridges, shares, float(_scores(linear.errors + shares * step, alike).mean()))
+    errors = linear.errors + shares * step
+    return _Blend(net.ridges, shares, errors, float(_scores(errors, alike).mean()))
 
 
 def _scores(errors: Floats, alike: Bools) -> Floats:
@@ -194,5 +207,5 @@ def _hidden_layer(examples: Examples, alike: Bools, units: int, decay: float, se
     left: Floats = (targets - terms @ ridge(terms, targets, 1e-9)).reshape(examples.targets.shape)
     left = (left / np.sqrt(_pooled((left**2).mean(axis=0), alike))).reshape(len(terms), -1)
     steps = int(np.clip(_PASSES * len(terms) // BATCH, 1000, _MOST_STEPS))
-    (layer,) = fit_perceptron(terms, left, [units], steps=steps, decay=decay, seed=seed).hidden
+    (layer,) = fit_perceptron(terms, left, [units], steps=steps, decay=decay, seed=seed, outlier=_OUTLIER).hidden
     return np.column_stack(standardise.folded(layer[:-1].T, layer[-1]))

@@ -1,8 +1,8 @@
 """The ``[options]`` of ``elman-narx``. What is left out is recognised from the data, or searched for."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from fixwing_trainer.data import TrainerOptions
 
@@ -36,5 +36,17 @@ class Options(TrainerOptions):
     reach: float | None = Field(None, gt=0)  # how far from its origin a position must be able to go
 
     # The forecasts
+    horizon: Horizon | None = None  # the only one, which ``predict`` then gives unasked
     horizons: tuple[Horizon, ...] | None = Field(None, min_length=1, max_length=32)
     forecast_hidden: int = Field(24, ge=0, le=128)
+    forecast_delays: int | None = Field(None, ge=2, lt=MOST_DELAYS)
+
+    @model_validator(mode="after")
+    def _one_way_to_name_horizons(self) -> Self:
+        if self.horizon and self.horizons:
+            raise ValueError("give horizon or horizons, not both")
+        return self
+
+    @property
+    def stated_horizons(self) -> tuple[int, ...] | None:
+        return (self.horizon,) if self.horizon else self.horizons

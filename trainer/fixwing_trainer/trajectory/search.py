@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
-from threadpoolctl import threadpool_limits
 
 from fixwing_codegen.errors import FixwingError
 from fixwing_trainer.data import Progress
+from fixwing_trainer.parallel import in_parallel
 from fixwing_trainer.trajectory.fitting import Fitted, Objective, improve, is_stable, start_network
 from fixwing_trainer.trajectory.network import ElmanNarx, Shape, averaged
 from fixwing_trainer.trajectory.options import MOST_DELAYS, Options
@@ -218,22 +217,17 @@ class NetSearch:
     def _in_parallel(
         self, fit: Callable[[Any], list[NetTrial]], candidates: Sequence[Any], task: str, progress: Progress
     ) -> list[NetTrial]:
-        trials: list[NetTrial] = []
-        # Under the default of one job, a backend that the caller has set up, such as Dask, decides how many.
-        with Parallel(self.options.jobs if self.options.jobs > 1 else None) as parallel:
-            size = 4 * effective_n_jobs(parallel.n_jobs) if parallel.n_jobs != 1 else 1
-            for first in range(0, len(candidates), size):
-                progress(task, first / len(candidates))
-                some = candidates[first : first + size]
-                trials += chain(*parallel(delayed(_on_one_thread)(fit, each) for each in some))
-        progress(task, 1.0)
-        return trials
+        return list(chain(*in_parallel(fit, candidates, self.options.jobs, partial(progress, task))))
 
 
-def _on_one_thread(fit: Callable[[Any], list[NetTrial]], candidate: Any) -> list[NetTrial]:
-    """The number of threads would change the last bits, and so at times the choice."""
-    with threadpool_limits(1):
-        return fit(candidate)
+def usual_path_net(series: MotionSeries, options: Options) -> ElmanNarx:
+    """One of the size that a search tends to end at, but not trained."""
+    delays, units = max(_listed(options.delays, _PATH_DELAYS)), max(_listed(options.hidden, (_PATH_UNITS,)))
+    linear = start_network(series, Shape(0, delays))
+    if not units:
+        return linear
+    net = linear.with_units(units, options.seed)
+    return replace(net, matrix=np.where(net.trainable, 1.0, net.matrix))
 
 
 def _listed(given: int | tuple[int, ...] | None, default: tuple[int, ...]) -> tuple[int, ...]:

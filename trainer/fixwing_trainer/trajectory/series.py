@@ -140,7 +140,8 @@ class MotionSeries:
         self.length: Ints = np.repeat(lengths, lengths)  # of each row's recording
         self.age: Ints = np.concatenate([np.arange(length) for length in lengths])  # its rows before this one
         self.controls = np.concatenate([layout.controls(recording.inputs) for recording in recordings])
-        self.measured: Bools = np.concatenate([np.isfinite(recording.outputs) for recording in recordings])
+        self.measured: Bools = np.concatenate([recording.measured for recording in recordings])
+        self._logged = np.isfinite(data.output_rows()).all(axis=1)
         outputs = [layout.unwrapped(recording.outputs) for recording in recordings]
         followed = [layout.followed(recording.inputs, own) for recording, own in zip(recordings, outputs, strict=True)]
         levels = np.concatenate([_interpolated(own - base) for own, base in zip(outputs, followed, strict=True)])
@@ -159,7 +160,7 @@ class MotionSeries:
         history = self.layout.warm_up(delays)
         complete = self.measured.all(axis=1)
         rows = np.flatnonzero(complete & (self.age >= history - 1) & (self.length - self.age > ahead))
-        absent = np.r_[0, np.cumsum(~complete)]
+        absent = np.r_[0, np.cumsum(~self._logged)]
         unbroken = rows[absent[rows + 1] == absent[rows + 1 - history]]
         return unbroken if 4 * len(unbroken) >= len(rows) else rows
 

@@ -1,0 +1,86 @@
+"""For ``model = "auto"``: runs the search, and holds its choice to the budget by compiling and measuring it."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from fixwing.auto.job import Job, recognise
+from fixwing.auto.options import AutoOptions
+from fixwing.auto.pinning import as_toml, pinned
+from fixwing.auto.record import SearchRecord
+from fixwing.auto.search import OverBudget, Search
+from fixwing.auto.validation import Candidate, Trial
+from fixwing.commands.generate import write_code
+from fixwing.commands.profile import BUDGET_UNITS, budgeted_targets, excesses, profile_targets
+from fixwing.commands.verify import require_tools
+from fixwing.folder.contents import BuildFolder
+from fixwing.spec.file import Spec
+from fixwing_codegen.graph.model import FloatModel
+from fixwing_codegen.verify.cortex_m import can_emulate
+from fixwing_trainer.data import Progress, no_progress
+
+Fitted = TypeVar("Fitted")
+
+DEFAULT_INSTRUCTIONS = 5000
+_M4 = "cortex-m4"
+
+
+def choose(
+    spec: Spec, path: Path, options: AutoOptions, fit: Callable[[Spec], tuple[FloatModel, Fitted]], progress: Progress
+) -> tuple[Fitted, SearchRecord]:
+    """``fit`` trains the model that a spec names."""
+    budget = spec.budget
+    if budget.limits:
+        require_tools(spec.model_copy(update={"targets": budgeted_targets(spec)}))
+    progress("Reading logs", 0.0)
+    job = recognise(spec.data, path.parent, options)
+    progress("Reading logs", 1.0)
+    pinned(spec, job, Candidate(job.models[0], {}), str(path))  # a requirement that cannot be judged is refused now
+    cycles = budget.microseconds * budget.clock_mhz if budget.microseconds and budget.clock_mhz else None
+    stated = [limit for limit in (budget.instructions, cycles) if limit]
+    search = Search(job, options, min(stated, default=DEFAULT_INSTRUCTIONS), progress)
+
+    def build(trial: Trial) -> Fitted:
+        named = pinned(spec, job, trial.candidate, str(path))
+        model, fitted = fit(named)
+        progress("Measuring the choice", 0.0)
+        _check_budget(model, named, job, trial, has_default=not stated)
+        progress("Measuring the choice", 1.0)
+        return fitted
+
+    winner, fitted = search.deliver(build)
+    limits = [f"{limit:,.6g} {BUDGET_UNITS[key]}" for key, limit in budget.limits.items()]
+    limits += [] if stated else [f"{DEFAULT_INSTRUCTIONS:,} Cortex-M4 instructions"]
+    text = as_toml(pinned(spec, job, winner.candidate, str(path)))
+    return fitted, SearchRecord(job.kind, _measure(job), " and ".join(limits), search.records(winner), text)
+
+
+def _check_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_default: bool) -> None:
+    """It raises if the model cannot be compiled, too. With no emulator, the default budget goes by the estimate."""
+    targets = budgeted_targets(spec)
+    on_m4 = "c" if targets == ("c",) else _M4
+    limits = {target: spec.budget.limits for target in targets if spec.budget.limits}
+    if has_default and can_emulate():
+        limits[on_m4] = limits.get(on_m4, {}) | {"instructions": DEFAULT_INSTRUCTIONS}
+    elif has_default and trial.instructions > DEFAULT_INSTRUCTIONS:
+        raise OverBudget("Over budget, by its estimate.", trial.instructions / DEFAULT_INSTRUCTIONS)
+    with tempfile.TemporaryDirectory(prefix="fixwing-") as folder:
+        write_code(Path(folder), model, spec.model_copy(update={"targets": tuple(limits) or ("c",)}), no_progress)
+        costs = profile_targets(BuildFolder(Path(folder)), tuple(limits), None, no_progress)
+    for cost in costs.values() if job.kind == "a path" else ():  # its answer takes both calls
+        step, forecast = (cost["functions"][name] for name in ("step", "forecast"))
+        for key, spent in (("instructions", "instructions"), ("microseconds", "cycles")):
+            if key in cost:
+                cost[key] *= 1 + forecast[spent] / step[spent]
+    over = [excess for target, own in limits.items() for excess in excesses(target, costs[target], own, spec.budget)]
+    if over:
+        times = max(costs[target][key] / limit for target, own in limits.items() for key, limit in own.items())
+        raise OverBudget(f"Over budget: {'; '.join(over)}.", times)
+
+
+def _measure(job: Job) -> str:
+    units = {signal.unit for signal in job.data.outputs}
+    if job.kind == "a class":
+        return "Wrong class (%)"
+    return f"Typical RMSE ({unit})" if len(units) == 1 and (unit := units.pop()) else "Typical RMSE"
