@@ -8,6 +8,7 @@ ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 SPECS = ROOT / "benchmarks" / "specs"
 PAPERS_PAGE = "results/papers.md"
+SPEED_PAGE = "results/speed.md"
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.pages import SHARED, table, update_section
+from benchmarks.pages import SHARED, SPEED_PAGE, table, update_section
 from fixwing.folder.contents import BuildFolder
 from fixwing_codegen.graph.runtime import run_float
 from fixwing_codegen.verify.c import run_on_host
@@ -51,7 +51,7 @@ def main() -> None:
         errors = error["worst"], error["tolerance"], error["rms"], error["rms_tolerance"]
         rows.append([model.name, *scores, *errors, seconds, megabytes])
     header = ["Model", "Accuracy", "Reference's", "Worst error", "Allowed", "RMS", "Allowed", "CPU s", "MB"]
-    update_section("benchmarks.md", "public-models", table(header, rows))
+    update_section(SPEED_PAGE, "public-models", table(header, rows))
 
 
 if __name__ == "__main__":

@@ -1,1 +1,1 @@
-"""Cost on microcontrollers, beside the alternatives. ``python -m benchmarks.speed`` rewrites docs/benchmarks.md."""
+"""Cost on microcontrollers, beside the alternatives. ``python -m benchmarks.speed`` rewrites docs/results/speed.md."""

@@ -4,12 +4,11 @@ from importlib.metadata import version
 from pathlib import Path
 
 import fixwing
-from benchmarks.pages import ROOT, table, update_section
+from benchmarks.pages import ROOT, SPEED_PAGE, table, update_section
 from benchmarks.speed import convolutions, ours, peers, quantised, sweep
 from fixwing.folder.contents import BuildFolder
 from fixwing_codegen.verify import m7_cycles
 
-PAGE = "benchmarks.md"
 FIGURES = {"instructions": "Instructions", "cycles": "Estimated cycles", "flash": "Flash, bytes", "ram": "RAM, bytes"}
 LISTED_WIDTHS = (3, 8, 16, 33, 64, 129, 256)
 
@@ -64,16 +63,16 @@ def main():
 
     for target in ours.CORES:
         tables = [tabulate(title, target, lambda cost, key=key: cost[key]) for key, title in FIGURES.items()]
-        update_section(PAGE, target, "\n\n".join(tables))
+        update_section(SPEED_PAGE, target, "\n\n".join(tables))
     update_section(
-        PAGE, "error", tabulate("Worst error, % of range", "cortex-m4", lambda cost: f"{100 * cost['error']:.3f}")
+        SPEED_PAGE, "error", tabulate("Worst error, % of range", "cortex-m4", lambda cost: f"{100 * cost['error']:.3f}")
     )
     update_section(
-        PAGE, "rv32", table(["Instructions", *measured], [["`c`", *(rv32 for _, rv32 in measured.values())]])
+        SPEED_PAGE, "rv32", table(["Instructions", *measured], [["`c`", *(rv32 for _, rv32 in measured.values())]])
     )
     tools = [f"{name} {version(name)}" for name in ("ziglang", "unicorn", "emx-onnx-cgen", "emlearn")]
     tools.append(m7_cycles.provenance()["cycle_model"])
-    update_section(PAGE, "versions", f"Measured with arm-none-eabi-gcc {ours.gcc_version()}, {', '.join(tools)}.")
+    update_section(SPEED_PAGE, "versions", f"Measured with arm-none-eabi-gcc {ours.gcc_version()}, {', '.join(tools)}.")
     counts = {"gcc": ours.gcc_version(), "cycle_model": m7_cycles.provenance()["cycle_model"]}
     for figure in ("instructions", "cycles"):
         counts[figure] = {
@@ -81,7 +80,7 @@ def main():
             for stem, (rows, _) in zip(ours.SHAPES.values(), measured.values(), strict=True)
         }
     ours.COUNTS.write_text(json.dumps(counts, indent=1) + "\n")
-    update_section(PAGE, "trained", trained_models())
+    update_section(SPEED_PAGE, "trained", trained_models())
 
     ratios = sweep.sweep(ROOT / "docs" / "images" / "sweep.png")
     rows = [
@@ -89,7 +88,7 @@ def main():
         for t in ours.CORES
         for layer in ratios
     ]
-    update_section(PAGE, "sweep", table(["Target", "Width:", *map(str, LISTED_WIDTHS)], rows))
+    update_section(SPEED_PAGE, "sweep", table(["Target", "Width:", *map(str, LISTED_WIDTHS)], rows))
     convolutions.main()
     quantised.main()
 

@@ -9,7 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 import fixwing
-from benchmarks.pages import table, update_section
+from benchmarks.pages import SPEED_PAGE, table, update_section
 from fixwing.folder.contents import BuildFolder
 from fixwing_codegen.ir.reference import Episode
 from fixwing_codegen.ir.stages import Dot
@@ -118,7 +118,7 @@ def main():
     titles |= {"cycles": "Estimated cycles", "flash": "Flash, bytes", "ram": "RAM, bytes"}
     header = [*titles.values(), "Worst error, % of range", "Generate, s", "Folder, MB"]
     row = [*(cost[key] for key in titles), 100 * cost["error"], round(cost["seconds"], 1), cost["folder"] / 1e6]
-    update_section("benchmarks.md", "keyword", table(header, [row]))
+    update_section(SPEED_PAGE, "keyword", table(header, [row]))
     by_kind = {}
     for network in map(small_network, _SEEDS):
         by_kind.setdefault(network.kind, []).append(measure(network))
@@ -134,7 +134,7 @@ def main():
         "Most",
         "Most flash beside the weights",
     ]
-    update_section("benchmarks.md", "small networks", table(header, rows))
+    update_section(SPEED_PAGE, "small networks", table(header, rows))
 
 
 if __name__ == "__main__":

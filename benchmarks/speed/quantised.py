@@ -4,7 +4,7 @@ import tempfile
 from pathlib import Path
 
 import fixwing
-from benchmarks.pages import SHARED, table, update_section
+from benchmarks.pages import SHARED, SPEED_PAGE, table, update_section
 from benchmarks.speed import ours
 from fixwing.folder.contents import BuildFolder
 from fixwing_codegen.verify import cortex_m
@@ -41,7 +41,7 @@ def main():
     for key, title in FIGURES.items():
         rows = [[name, *(costs[name].get(key) for costs in measured)] for name in BUILDS]
         tables.append(table([title, *MODELS], [row for row in rows if any(row[1:])]))
-    update_section("benchmarks.md", "quantised", "\n\n".join(tables))
+    update_section(SPEED_PAGE, "quantised", "\n\n".join(tables))
 
 
 if __name__ == "__main__":

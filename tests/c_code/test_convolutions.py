@@ -1,4 +1,4 @@
-"""Convolutions and poolings are plain loops, and cost what docs/benchmarks.md says."""
+"""Convolutions and poolings are plain loops, and cost what docs/results/speed.md says."""
 
 import pytest
 
