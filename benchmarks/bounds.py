@@ -1,4 +1,4 @@
-"""Proves the benchmark models' errors, and writes the table in docs/evidence.md."""
+"""Proves the benchmark models' errors, and writes the table in docs/results/own-models.md."""
 
 import tempfile
 import time
@@ -44,4 +44,6 @@ def row(title: str, name: str, share: float | None) -> list[str]:
 
 if __name__ == "__main__":
     header = ["Model", "Proven, of range", "Worst seen", "M4 instructions", "With `--prove`", "CPU seconds"]
-    update_section("evidence.md", "bounds", table(header, [row(title, *own) for title, own in SHAPES.items()]))
+    update_section(
+        "results/own-models.md", "bounds", table(header, [row(title, *own) for title, own in SHAPES.items()])
+    )

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import fixwing
-from benchmarks.pages import ROOT, table, update_section
+from benchmarks.pages import FPGA_PAGE, ROOT, table, update_section
 from fixwing.folder.contents import BuildFolder
 from fixwing_codegen.compile.summary import summarised
 from fixwing_codegen.graph import cells, ops
@@ -64,7 +64,7 @@ def measure_lstm(scratch: Path) -> None:
     ):
         fixwing.generate(model, build, name="lstm", targets=["verilog"], **settings)
         rows.append(lstm_row(title, build))
-    update_section("verilog.md", "lstm", table(["Core", "Cycles", *AREA.values(), "MHz"], rows))
+    update_section(FPGA_PAGE, "lstm", table(["Core", "Cycles", *AREA.values(), "MHz"], rows))
 
 
 def example_row(spec: Path) -> list[object]:
@@ -81,7 +81,7 @@ def example_row(spec: Path) -> list[object]:
 def measure_examples(scratch: Path) -> None:
     examples = shutil.copytree(ROOT / "examples", scratch / "examples")
     rows = [example_row(examples / f"{name}.toml") for name in ("vibration", "engine", "trajectory", "wind")]
-    update_section("verilog.md", "examples", table(["Example", "Latency", "Interval", *AREA.values()], rows))
+    update_section(FPGA_PAGE, "examples", table(["Example", "Latency", "Interval", *AREA.values()], rows))
 
 
 if __name__ == "__main__":

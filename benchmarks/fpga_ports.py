@@ -5,7 +5,7 @@ from pathlib import Path
 
 import fixwing
 from benchmarks.fpga import WINDOW
-from benchmarks.pages import ROOT, table, update_section
+from benchmarks.pages import FPGA_PAGE, ROOT, table, update_section
 from fixwing.folder.contents import BuildFolder
 from fixwing_codegen import verify
 from fixwing_codegen.verify.episodes import standard_episodes
@@ -43,4 +43,4 @@ if __name__ == "__main__":
         for interface in interfaces:
             added = [own - core for own, core in zip(measure(model, samples, interface), bare, strict=True)]
             rows.append([title, f"`{interface}`", *added])
-    update_section("fpga-ports.md", "wrappers", table(["Model", "Interface", "Cycles", "LUT", "FF", "BRAM18"], rows))
+    update_section(FPGA_PAGE, "wrappers", table(["Model", "Interface", "Cycles", "LUT", "FF", "BRAM18"], rows))

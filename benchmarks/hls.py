@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 import fixwing
-from benchmarks.pages import ROOT, table, update_section
+from benchmarks.pages import FPGA_PAGE, ROOT, table, update_section
 from fixwing.folder.contents import BuildFolder
 from fixwing_codegen import backends, verify
 from fixwing_codegen.backends.cfamily.api import Api
@@ -59,6 +59,6 @@ if __name__ == "__main__":
         built = programs(Path(scratch))
     lstm = built.pop(f"`bench_{IMPORTED[0]}`")
     rows = [lanes_row(lstm, lanes) for lanes in LANES]
-    update_section("hls.md", "lanes", table(["Lanes", "Rows x columns", "Multipliers in all", "Trips", "Fills"], rows))
+    update_section(FPGA_PAGE, "lanes", table(["Lanes", "Rows x columns", "Multipliers in all", "Trips", "Fills"], rows))
     header = ["Model", "Multipliers", "Latency, trips", "Fills", "Interval, trips", "Fills"]
-    update_section("hls.md", "models", table(header, [model_row(*pair) for pair in built.items()]))
+    update_section(FPGA_PAGE, "models", table(header, [model_row(*pair) for pair in built.items()]))

@@ -6,6 +6,8 @@ import sys
 import tempfile
 from itertools import pairwise
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -22,6 +24,7 @@ from fixwing_codegen.verify.runner import STATUS, Runner
 
 MODELS = SHARED / "models"
 TARGETS = ("c", "cortex-m0", "cortex-m4", "hls")
+EXPORTERS = {"PyTorch": ("bench_", "pt_"), "Keras": ("keras_",), "scikit-learn": ("sk_",)}  # by file name
 
 
 def target_share(name: str) -> float:
@@ -69,18 +72,37 @@ def _generate(path: Path, folder: Path, states: dict[str, str]) -> tuple[float, 
     return _cost(sys.executable, "-m", "fixwing", "generate", path, "-o", folder, "--name=model", *samples, *options)
 
 
-def _export_row(path: Path, folder: Path) -> list[object]:
+class Export(NamedTuple):
+    error: float | None  # None if every test step is flagged
+    is_widened: bool
+    seconds: float
+
+
+def _export(path: Path, folder: Path) -> Export:
     states = summarize_model(path).states
     seconds, _ = _generate(path, folder, states)
     share, excused = worst_share(path, BuildFolder(folder).program, states)
     samples = path.with_suffix(".npz")
     result = fixwing.generate(path, folder, calibration=samples, name="model", states=states, targets=TARGETS)
-    same = all(verdict.passed for verdict in fixwing.verify(folder).bits.values())
-    widened = any(note.startswith("Wider") for note in result.notes)
-    error = f"{share:.3%}" if excused < 128 else "none judged"
-    row = [f"`{path.stem}`", error, excused, "yes" if widened else "", f"{seconds:.1f}", "yes" if same else "NO"]
-    print(*row, file=sys.stderr)
-    return row
+    if not all(verdict.passed for verdict in fixwing.verify(folder).bits.values()):
+        raise SystemExit(f"The targets of {path.name} differ from the reference.")
+    if 0 < excused < 128:
+        raise SystemExit(f"{path.name} flags {excused} test steps, which the table would not show.")
+    export = Export(None if excused else share, any(note.startswith("Wider") for note in result.notes), seconds)
+    print(path.stem, export, file=sys.stderr)
+    return export
+
+
+def _exports_table(exports: dict[str, Export]) -> str:
+    rows = []
+    for title, prefixes in EXPORTERS.items():
+        own = [export for name, export in exports.items() if name.startswith(prefixes)]
+        errors = [export.error for export in own if export.error is not None]
+        widened, slowest = sum(export.is_widened for export in own), max(export.seconds for export in own)
+        rows.append(
+            [title, len(own), len(errors), f"{median(errors):.2%}", f"{max(errors):.2%}", widened, f"{slowest:.1f}"]
+        )
+    return table(["From", "Models", "Judged", "Median error", "Worst error", "Widened", "Slowest, s"], rows)
 
 
 def _large_model(path: Path, window: int, sizes: tuple[int, ...]) -> int:
@@ -125,13 +147,13 @@ def main() -> None:
             _large_row("ELU policy 256-1024-512-384-12", 0, (256, 1024, 512, 384, 12), scratch),
         ]
         paths = sorted(MODELS.glob("*.onnx"))
-        exports = [_export_row(path, scratch / path.stem) for path in paths]
+        exports = {path.stem: _export(path, scratch / path.stem) for path in paths}
     sections = {
-        "exports": table(["Model", "Worst error", "Steps excused", "Widened", "`generate`, s", "Same bits"], exports),
+        "exports": _exports_table(exports),
         "large": table(["Model", "Weights", "Worst error", "`generate`, s", "Peak MB", "`gcc -O2`, s"], large),
     }
     for section, markdown in sections.items():
-        update_section("own-models.md", section, markdown)
+        update_section("results/own-models.md", section, markdown)
 
 
 if __name__ == "__main__":

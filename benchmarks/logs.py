@@ -80,8 +80,8 @@ def main() -> None:
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             with tempfile.TemporaryDirectory() as folder:
                 figures = table(HEADER, part(Path(folder)))
-            setting = f"{machine}, DuckDB {duckdb.__version__}; load average {os.getloadavg()[0]:.1f} at the end."
-            update_section("logs.md", part.__name__, f"{figures}\n\n{setting}")
+            setting = f"{machine}, DuckDB {duckdb.__version__}."
+            update_section("results/logs.md", part.__name__, f"{figures}\n\n{setting}")
 
 
 if __name__ == "__main__":

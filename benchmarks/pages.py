@@ -7,6 +7,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 SHARED = ROOT.parent / "shared"
 SPECS = ROOT / "benchmarks" / "specs"
+FPGA_PAGE = "results/fpga.md"
 PAPERS_PAGE = "results/papers.md"
 SPEED_PAGE = "results/speed.md"
 

@@ -25,20 +25,16 @@ from fixwing_codegen.verify.runner import Runner
 from fixwing_trainer.trajectory.baselines import arx_free_run
 from fixwing_trainer.trajectory.details import TrajectoryDetails
 
-FLIGHTS = {
-    "dji_piloted": (0.28, 1.80),
-    "dji_piloted_no_attitude": (0.28, 1.80),
-    "f16_simulated": (0.39, 12.5),
-    "arducopter_loiter": (None, None),
-}
+PAGE = "results/path.md"
+FLIGHTS = ("dji_piloted", "dji_piloted_no_attitude", "f16_simulated", "arducopter_loiter")
 # For each plant: its unit and how many make one of the log's, the rows to start from, and its tests.
 SYSTEMS = {
     "silverbox": (
         ("mV", 1000, 50),
-        [("multisine", 0, None, 0.30), ("arrow", 1, None, None), ("arrow, no extrapolation", 1, 32_000, None)],
+        [("multisine", 0, None), ("arrow", 1, None), ("arrow, no extrapolation", 1, 32_000)],
     ),
-    "cascaded_tanks": (("V", 1, 50), [("test", 0, None, 0.38)]),
-    "emps": (("mm", 1000, 20), [("test", 0, None, None)]),
+    "cascaded_tanks": (("V", 1, 50), [("test", 0, None)]),
+    "emps": (("mm", 1000, 20), [("test", 0, None)]),
 }
 PLANT_WARM_ROWS = 50
 
@@ -59,19 +55,19 @@ def free_runs(spec, folder, warm_rows):
 
 def flight_rows(name, result):
     scores = {score.subject: score for score in result.assessment.scores}
-    for ahead, target in zip(("1 s", "3 s"), FLIGHTS[name], strict=True):
+    for ahead in ("1 s", "3 s"):
         score = scores[f"position, {ahead} ahead"]
         others = (score.baselines[key] for key in ("linear ARX", "constant velocity"))
-        yield [name, f"{ahead} ahead", "m", float(score.value), target, *others]
+        yield [name, f"{ahead} ahead", "m", float(score.value), *others]
 
 
 def system_rows(name, folder):
     (unit, factor, warm_rows), tests = SYSTEMS[name]
     test, *sides = free_runs(SPECS / f"{name}.toml", folder, warm_rows)
-    for title, run, end, target in tests:
+    for title, run, end in tests:
         rows = slice(warm_rows, end)
         ours, linear = (factor * rmse(side[run][rows], test.recordings[run].outputs[rows]) for side in sides)
-        yield [name, f"free run, {title}", unit, ours, target, linear, None]
+        yield [name, f"free run, {title}", unit, ours, linear, None]
 
 
 def measure(name):
@@ -117,12 +113,12 @@ def each_in_a_process(function, cases):
 def main():
     if sys.argv[1:] == ["plants"]:
         header = ["Plant", "Rows", "Noise (%)", "Chosen net", "Error (%)", "Linear ARX (%)"]
-        update_section("trajectory.md", "plants", table(header, map(measure_plant, PLANTS)))
+        update_section(PAGE, "plants", table(header, map(measure_plant, PLANTS)))
         return
     accuracy, costs, gates = zip(*each_in_a_process(measure, [*FLIGHTS, *SYSTEMS]), strict=True)
-    update_section("trajectory.md", "gate", table(HEADER, filter(None, gates)))
-    header = ["Set", "Test", "Unit", "RMSE", "Target", "Linear ARX", "Constant velocity"]
-    update_section("trajectory.md", "accuracy", table(header, [row for rows in accuracy for row in rows]))
+    update_section(PAGE, "gate", table(HEADER, filter(None, gates)))
+    header = ["Set", "Test", "Unit", "RMSE", "Linear ARX", "Constant velocity"]
+    update_section(PAGE, "accuracy", table(header, [row for rows in accuracy for row in rows]))
     header = [
         "Set",
         "Chosen net",
@@ -134,7 +130,7 @@ def main():
         "Build (s)",
         "Memory (MB)",
     ]
-    update_section("trajectory.md", "cost", table(header, costs))
+    update_section(PAGE, "cost", table(header, costs))
 
 
 if __name__ == "__main__":

@@ -26,6 +26,7 @@ from fixwing_trainer.wind.model import UNFAMILIAR
 from fixwing_trainer.wind.options import Options
 from fixwing_trainer.wind.rough import DecisionTable
 
+PAGE = "results/class.md"
 SETS = ("direction", "level")
 SETTLING_ROWS = 100  # 2 s
 
@@ -101,12 +102,12 @@ def main() -> None:
         # A child's peak memory counts its parent's at the fork, so these go first.
         costs = [training_cost(spec_of(name), folder) for name in SETS]
         columns = [measure(spec_of(name), folder) | cost for name, cost in zip(SETS, costs, strict=True)]
-        update_section("wind.md", "flights", table(["", *SETS], ([k, *(c[k] for c in columns)] for k in columns[0])))
+        update_section(PAGE, "flights", table(["", *SETS], ([k, *(c[k] for c in columns)] for k in columns[0])))
         pairs = (("drone1", "drone2"), ("drone2", "drone1"))
         crossed = [on_other_airframe(name, *pair, folder) for name in SETS for pair in pairs]
     header = ["Set", "Trained on", "Tested on", "Accuracy, %", "Flagged unfamiliar, %"]
-    update_section("wind.md", "airframes", table(header, crossed))
-    update_section("wind.md", "reduction", table(["Rows", "Clean rows", "CPU s"], reduction_times()))
+    update_section(PAGE, "airframes", table(header, crossed))
+    update_section(PAGE, "reduction", table(["Rows", "Clean rows", "CPU s"], reduction_times()))
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from benchmarks.pages import table, update_section
-from benchmarks.wind import SETTLING_ROWS, data_of, spec_of
+from benchmarks.wind import PAGE, SETTLING_ROWS, data_of, spec_of
 from fixwing_trainer.data import Dataset
 from fixwing_trainer.wind.classifier import Classifier, Rows
 from fixwing_trainer.wind.decision import decide
@@ -58,7 +58,7 @@ def main() -> None:
     features, options, hysteresis = our_choices(train)
     cases = {"None": options} | {f"`{stage}`": options.model_copy(update={stage: True}) for stage in STAGES}
     rows = [[title, *compare(train, test, features, own, hysteresis)] for title, own in cases.items()]
-    update_section("wind.md", "stages", table(["Stage", "Rows kept", "CPU s", "Each sample", "With hysteresis"], rows))
+    update_section(PAGE, "stages", table(["Stage", "Rows kept", "CPU s", "Each sample", "With hysteresis"], rows))
 
 
 if __name__ == "__main__":
