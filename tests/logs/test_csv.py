@@ -59,6 +59,7 @@ FORMS = {
     "ISO dates": with_times("time", clock("2024-03-05T10:00:{}+02:00")),
     "day first": with_times("time", clock("05.03.2024 10:00:{}")),
     "either first": with_times("time", clock("03/05/2024 1:00:{} PM")),
+    "midnight as a date alone": with_times("time", ["05.03.2024", *clock("05.03.2024 00:00:{}")[1:]]),
     "time of day": with_times("time", clock("10:00:{}")),
 }
 
@@ -83,6 +84,8 @@ def test_same_as_clean(whole, form):
         (CLEAN.replace("time_s", "roll_deg"), "2 columns named 'roll_deg'"),
         (re.sub(r"1(5\d\d\.25)", r'"1,\1"', CLEAN), "'1,500.25' in row 1"),
         (re.sub(r"1(5\d\d),25", r"1.\1", GERMAN), "'1.500' in row 1"),
+        (HEADER + BODY.replace("0.3,0.423,1503.25", "0.3,0.423-,1503.25-"), "'0.423-' in row 4"),
+        (with_times("time", [f"{k} ms" for k in range(20)]), "unit in the header"),
         (CLEAN + BODY * 60 + "1,2,3,4\n" * 99, "line 1222 has more cells"),
         (with_times("time", range(0, 2000, 100)), "steps by 100 and states no unit"),
         (with_times("time_s", TIMES // 1), "too coarse"),

@@ -101,10 +101,14 @@ def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
+def _is_meant_as_number(cell: str) -> bool:
+    """(5) and 5- are an accountant's. Reading them names the fault, which taking them as labels or names would hide."""
+    return is_number(cell.strip("()-"))
+
+
 def holds_text(cells: list[str]) -> bool:
     values = [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
-    # (5) and 5- are an accountant's numbers. Reading them names the fault, which taking them as labels would hide.
-    return sum(is_number(cell.strip("()-")) for cell in values) * 2 < len(values)
+    return sum(map(_is_meant_as_number, values)) * 2 < len(values)
 
 
 def find_layout(head: str, where: object) -> TextLayout:
@@ -169,7 +173,7 @@ def _layout(numbered: dict[int, Cells], separator: str) -> TextLayout | None:
     def is_data(row: Cells) -> bool:
         cells = [row[place] for place in numeric if not _NO_VALUE.fullmatch(row[place])]
         has_time = bool(cells and stamped) and all(_STAMP.fullmatch(row[place]) for place in stamped)
-        return has_time or sum(map(is_number, cells)) * 2 >= len(cells) > 0
+        return has_time or sum(map(_is_meant_as_number, cells)) * 2 >= len(cells) > 0
 
     def is_header(row: Cells) -> bool:
         # A first column without a name is the index that data frames write.

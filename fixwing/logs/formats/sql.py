@@ -170,7 +170,8 @@ class SqlTable(LogTable):
             raise ColumnError(
                 name,
                 f"{self.where}: {name!r} holds times such as {cells[0]!r}, which Fixwing cannot read. "
-                'Give their form in [data], like time_format = "%d/%m/%Y %H:%M:%S".',
+                "Write plain numbers, with their unit in the header, or give the dates' form in [data], "
+                'like time_format = "%d/%m/%Y %H:%M:%S".',
             )
         ways = _ways_to_seconds(f"{column.sql}::VARCHAR", self._time_format)
         best = [way for way, score in zip(ways, scores, strict=True) if score == max(scores)]
@@ -226,7 +227,7 @@ def _ways_to_seconds(cell: str, time_format: str | None) -> list[str]:
     return [
         f"epoch(try_cast(replace({cell}, ',', '.') AS TIMESTAMPTZ))",
         *(
-            parsed([" ".join(pair) for pair in product(days, _TIMES)])
+            parsed([*map(" ".join, product(days, _TIMES)), *days])  # spreadsheets write midnight as the date alone
             for days in (_YEAR_FIRST, _DAY_FIRST, _MONTH_FIRST)
         ),
         parsed([*_TIMES, "%M:%S.%n"]),
