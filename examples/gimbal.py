@@ -47,7 +47,8 @@ def build_unit(log: Path, signals: list[str], delay: int, folder: Path) -> Path:
         f'name = "gimbal"\nmodel = "lstm"\ntargets = ["c", "fmu"]\n\n'
         f"[data]\ntrain = {json.dumps([str(log.resolve())])}\n"
         f"inputs = {json.dumps(signals)}\noutputs = {json.dumps(signals[:1])}\ntest_share = {TEST_SHARE}\n\n"
-        f"[options]\nhorizon = {delay}\nwindow = {WINDOW}\n"
+        f"[options]\nhorizon = {delay}\nwindow = {WINDOW}\n",
+        encoding="utf-8",
     )
     fixwing.build(spec, folder / "build")
     return folder / "build" / "fmu" / "gimbal.fmu"

@@ -15,7 +15,7 @@ def generate(name: str, folder: Path) -> dict[Path, str]:
     """Makes a build folder, and returns the text that each committed source should have."""
     fixwing.generate(HERE / "models" / f"{name}.onnx", folder, name=name, targets=CORES)
     files = [Path(core, f"{name}.{suffix}") for core in CORES for suffix in "ch"]
-    return {HERE / "generated" / file: (folder / file).read_text() for file in files}
+    return {HERE / "generated" / file: (folder / file).read_text(encoding="utf-8") for file in files}
 
 
 if __name__ == "__main__":
@@ -25,4 +25,4 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             for path, text in generate(name, Path(scratch)).items():
                 path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_text(text, newline="\n")
+                path.write_text(text, encoding="utf-8", newline="\n")

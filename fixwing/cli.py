@@ -16,7 +16,7 @@ import typer
 import fixwing
 from fixwing.families import MODELS
 from fixwing.output.wording import printable
-from fixwing_codegen.errors import FixwingError
+from fixwing_codegen.errors import FixwingError, describe_import_failure
 
 app = typer.Typer(
     help=fixwing.__doc__,
@@ -286,7 +286,7 @@ def main() -> None:
         sys.stdout.reconfigure(errors="backslashreplace")  # users' text may not fit the terminal's encoding
     try:
         try:
-            app()
+            app(windows_expand_args=False)  # or a signal's name would be taken for a pattern of file names
         finally:
             sys.stdout.flush()
             if terminations:  # a library may have turned the exit into another exception
@@ -298,5 +298,7 @@ def main() -> None:
         sys.exit("\n".join(map(printable, f"error: {error}".split("\n"))))
     except OSError as error:
         sys.exit(f"error: {error.filename}: {error.strerror}." if error.filename else f"error: {error}")
+    except ImportError as error:
+        sys.exit(f"error: {describe_import_failure(error)}")
     except MemoryError:
         sys.exit("error: there is not enough memory for this.")

@@ -14,9 +14,9 @@ def component() -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         build = Path(scratch, "build")
         fixwing.generate(MODEL, build, calibration=MODEL.with_suffix(".npz"), name="feedforward", targets=["hls"])
-        return {file.name: file.read_text() for file in (build / "hls").iterdir()}
+        return {file.name: file.read_text(encoding="utf-8") for file in (build / "hls").iterdir()}
 
 
 if __name__ == "__main__":
     for name, text in component().items():
-        (HERE / name).write_text(text, newline="\n")
+        (HERE / name).write_text(text, encoding="utf-8", newline="\n")

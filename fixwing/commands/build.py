@@ -8,7 +8,7 @@ from fixwing.commands.profile import measure_against_budget
 from fixwing.commands.train import fit
 from fixwing.commands.verify import compare_targets, comparison_for, require_tools
 from fixwing.families import family
-from fixwing.folder.contents import REPORT, BuildFolder
+from fixwing.folder.contents import BuildFolder, write_report
 from fixwing.folder.publishing import staging
 from fixwing.output.report import render_report
 from fixwing.output.requirements import judge
@@ -37,9 +37,8 @@ def build(
     """
     spec_path = Path(spec)
     settings = read_spec(spec_path)
-    require_tools(
-        settings, counts=any(own.measure in COSTS for own in settings.require)
-    )  # better to miss one now than after training
+    needs_cost = bool(settings.budget.limits) or any(own.measure in COSTS for own in settings.require)
+    require_tools(settings, counts=needs_cost)  # better to miss one now than after training
     with staging(Path(output), settings, settings.sources(spec_path), force) as folder:
         trained = fit(settings, spec_path, jobs, progress)
         program, result = write_code(folder, trained.model, settings, progress, trained.test_runs)
@@ -52,7 +51,12 @@ def build(
                 )
         with run_on_host(program) as machine:
             result.assessment = family(settings.model).assess(Runner(program, machine), trained.train, trained.test)
-        result.cost = measure_against_budget(built, progress)
+        try:
+            result.cost = measure_against_budget(built, progress)
+        except FixwingError as failure:
+            if needs_cost:
+                raise
+            result.notes.append(f"The cost was not measured. {failure}")
         result.notes += dict.fromkeys(trained.train.notes + trained.test.notes)
         assert result.deviation is not None
         result.requirements = judge(
@@ -60,5 +64,5 @@ def build(
         )
         if not result.passed:
             raise RequirementsMissed(result)
-        (folder / REPORT).write_text(render_report(result, program, trained.model, trained.test), encoding="utf-8")
+        write_report(folder, render_report(result, program, trained.model, trained.test))
     return result

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from fixwing.commands.profile import measure_against_budget
 from fixwing.compiler import compile_model
 from fixwing.folder import provenance
-from fixwing.folder.contents import REPORT, BuildFolder, file_digests, write_core
+from fixwing.folder.contents import BuildFolder, file_digests, write_core, write_report
 from fixwing.folder.publishing import staging
 from fixwing.model_files.loading import open_model
 from fixwing.model_files.reading import source_files
@@ -67,7 +67,7 @@ def generate(
         c_files = {target: folder / target / f"{program.name}.c" for target in checked.targets}
         result.footprints = {target: Footprint.of(file) for target, file in c_files.items() if file.is_file()}
         progress("Reporting", 0.0)
-        (folder / REPORT).write_text(render_report(result, program, opened, None), encoding="utf-8")
+        write_report(folder, render_report(result, program, opened, None))
         progress("Reporting", 1.0)
     return result
 

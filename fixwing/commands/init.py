@@ -54,7 +54,7 @@ def init(
         spec=comment(path.name),
         name=_model_name(path),
         model=model,
-        log=Path(os.path.relpath(log_path.parent.resolve() / log_path.name, path.parent.resolve())).as_posix(),
+        log=_seen_from(path.parent.resolve(), log_path.parent.resolve() / log_path.name).as_posix(),
         inputs=inputs,
         outputs=outputs,
         others=[comment(name) for name in others[:_MOST_LISTED]],
@@ -65,8 +65,13 @@ def init(
         options={name: field.default for name, field in chosen.Options.model_fields.items()},
     )
     with replacing(path, log_path, force=force) as staged:
-        staged.write_text(text, encoding="utf-8")
+        staged.write_text(text, encoding="utf-8", newline="\n")
     return path
+
+
+def _seen_from(folder: Path, file: Path) -> Path:
+    """On Windows no relative path leads to another drive."""
+    return Path(os.path.relpath(file, folder)) if file.anchor == folder.anchor else file
 
 
 def _toml(value: object) -> str:

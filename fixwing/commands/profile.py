@@ -8,7 +8,7 @@ from fixwing.folder.contents import BuildFolder
 from fixwing_codegen import verify as targets
 from fixwing_codegen.backends.fpga.fit import check_synthesis
 from fixwing_codegen.errors import FixwingError
-from fixwing_codegen.verify.cortex_m import can_emulate
+from fixwing_codegen.verify.cortex_m import require_emulator
 from fixwing_codegen.verify.episodes import standard_episodes
 from fixwing_codegen.verify.thumb_cost import SLOW_MULTIPLY
 from fixwing_codegen.verify.toolchain import Toolchain
@@ -44,10 +44,12 @@ def measure_against_budget(built: BuildFolder, progress: Progress) -> dict[str, 
     """The cost of the microcontroller targets. Raises if any is over its budget."""
     settings, limits = built.settings, built.settings.budget.limits
     names = tuple(target for target in settings.targets if target.startswith("cortex-"))
-    if not names and "c" in settings.targets and (limits or can_emulate()):
+    if not names and "c" in settings.targets:
         names = ("c",)
     if limits and not names:
         raise FixwingError("A budget applies to the C targets, and there are none.")
+    if names:
+        require_emulator()
     costs = _profile_targets(built, names, None, progress)
     over = []
     for target, cost in costs.items():

@@ -1,6 +1,5 @@
 """``verify``: runs a build folder's files as they are now, and compares their bits with the reference."""
 
-import tempfile
 from os import PathLike
 from pathlib import Path
 
@@ -11,17 +10,19 @@ from fixwing.model_files.reading import unchecked_notes
 from fixwing.output.result import Result
 from fixwing.spec.settings import Settings
 from fixwing_codegen import verify as targets
-from fixwing_codegen.errors import FixwingError, install_hint
+from fixwing_codegen.backends import target_module
+from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.verify.accuracy import measure_error
 from fixwing_codegen.verify.board import Board, BoardMachine, Ram
-from fixwing_codegen.verify.c import host_compiler
 from fixwing_codegen.verify.compare import BitVerdict, Comparison
-from fixwing_codegen.verify.cortex_m import can_emulate
+from fixwing_codegen.verify.cortex_m import require_emulator
 from fixwing_codegen.verify.coverage import is_quick, measure_coverage
 from fixwing_codegen.verify.episodes import standard_episodes
 from fixwing_codegen.verify.gdb import connected
+from fixwing_codegen.verify.host import host_compiler
 from fixwing_codegen.verify.qemu import find_qemu
 from fixwing_codegen.verify.toolchain import Toolchain
+from fixwing_codegen.verify.tools import work_folder
 from fixwing_codegen.verify.vectors import SIGNATURE, write_vectors
 from fixwing_trainer.data import Progress, no_progress
 
@@ -80,10 +81,12 @@ def comparison_for(built: BuildFolder) -> Comparison:
 
 def require_tools(settings: Settings, *, counts: bool = False) -> None:
     host_compiler()
-    if (counts or any(target.startswith("cortex-") for target in settings.targets)) and not can_emulate():
-        raise FixwingError(f"Running Cortex-M code needs an emulator and a compiler. {install_hint('cortex-m')}")
+    if counts or any(target.startswith("cortex-") for target in settings.targets):
+        require_emulator()
     if "cortex-m55" in settings.targets:
         find_qemu()
+    for target in {"hls", "verilog"}.intersection(settings.targets):
+        target_module(targets.__name__, target).simulation_compiler()
 
 
 def compare_targets(
@@ -104,7 +107,7 @@ def _compare_on_board(
 ) -> dict[str, BitVerdict]:
     """Each Cortex-M target that the board can run or, with none of those, the portable C."""
     verdicts, held = dict[str, BitVerdict](), built.settings.targets
-    with connected(server) as remote, tempfile.TemporaryDirectory(prefix="fixwing-") as work:
+    with connected(server) as remote, work_folder() as work:
         board = Board(remote, ram)
         runnable = [target for target in held if target in board.targets]
         if not (names := [target for target in runnable if target != "c"] or runnable):
@@ -116,7 +119,7 @@ def _compare_on_board(
         for target in names:
             progress("Verifying on the board", len(verdicts) / len(names))
             folder = (built.path / target).resolve()
-            machine = BoardMachine(board, built.program, folder, Path(work), compiler, built.symbols)
+            machine = BoardMachine(board, built.program, folder, work, compiler, built.symbols)
             verdict = verdicts[target] = comparison.check(machine)
             verdict.where = f"on the {board.core.name} at {remote.server}" + (f" with {toolchain}" if toolchain else "")
             verdict.cycles = machine.cycles

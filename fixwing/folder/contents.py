@@ -136,6 +136,10 @@ def write_core(
     write_manifest(folder, manifest)
 
 
+def write_report(folder: Path, page: str) -> None:
+    (folder / REPORT).write_text(page, encoding="utf-8", newline="\n")
+
+
 def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
     text = json.dumps(manifest | {_OWN_DIGEST: _manifest_digest(manifest)}, indent=1)
     (folder / MANIFEST).write_text(text + "\n", encoding="utf-8", newline="\n")

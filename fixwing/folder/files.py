@@ -2,8 +2,8 @@
 
 import hashlib
 import os
+import secrets
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -68,7 +68,19 @@ def replacing(path: Path, *inputs: Path, kind: FileKind | None = None, force: bo
         if kind:
             _stamp(staged, kind)
         target.parent.mkdir(parents=True, exist_ok=True)
-        staged.replace(target)
+        with naming_if_held(path):
+            staged.replace(target)
+
+
+@contextmanager
+def naming_if_held(path: Path) -> Iterator[None]:
+    """Windows neither replaces nor removes a file that is open, as in a spreadsheet, or marked read-only."""
+    try:
+        yield
+    except PermissionError as error:
+        raise FixwingError(
+            f"Cannot replace {path}: {error.strerror}. It may be read-only, or open in another program."
+        ) from error
 
 
 def _checksum_ns(path: Path, kind: FileKind) -> int:
@@ -131,7 +143,9 @@ def _locked(scratch: Path) -> FileLock:
 
 def _new_scratch(folder: Path) -> tuple[Path, FileLock]:
     while True:
-        scratch = Path(tempfile.mkdtemp(prefix=_SCRATCH_PREFIX, dir=folder))
+        # Not mkdtemp: on Windows the files would keep its rights, which shut out every other user, when they move.
+        scratch = folder / f"{_SCRATCH_PREFIX}{secrets.token_hex(6)}"
+        scratch.mkdir()
         with suppress(Timeout, FileNotFoundError):  # another process cleared it before it was locked
             lock = _locked(scratch)
             (scratch / "files").mkdir()

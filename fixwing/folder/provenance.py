@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from fixwing.logs.split import log_files
 from fixwing.spec.file import Spec
-from fixwing_codegen.verify.c import host_compiler
-from fixwing_codegen.verify.cortex_m import CORTEX_M4, can_emulate, cross_compiler
+from fixwing_codegen.errors import FixwingError
+from fixwing_codegen.verify.cortex_m import CORTEX_M4, cross_compiler, require_emulator
+from fixwing_codegen.verify.host import host_compiler
 from fixwing_codegen.verify.tools import run_tool
 from fixwing_trainer.data import Dataset, by_run
 
@@ -40,11 +42,16 @@ def digests(paths: Iterable[Path]) -> list[dict[str, str]]:
 def versions(*, compiles: bool) -> dict[str, str]:
     """Only a command that ``compiles`` the code names its compilers."""
     found = {package: version(package) for package in _PACKAGES}
-    compilers = {"C compiler": [host_compiler()]} if compiles else {}
-    compilers |= {"Arm compiler": cross_compiler(CORTEX_M4)} if compiles and can_emulate() else {}
-    for role, command in compilers.items():
-        found[role] = run_tool([*command, "--version"], f"Running the {role}").partition("\n")[0].strip()
+    if compiles:
+        found["C compiler"] = _release(host_compiler())
+        with suppress(FixwingError):  # the build itself says so, if it misses these tools
+            require_emulator()
+            found["Arm compiler"] = _release(cross_compiler(CORTEX_M4))
     return found
+
+
+def _release(compiler: list[str]) -> str:
+    return run_tool([*compiler, "--version"], f"Running {compiler[0]}").partition("\n")[0].strip()
 
 
 def _runs(data: Dataset) -> list[dict[str, Any]]:

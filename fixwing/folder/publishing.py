@@ -2,8 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import re
+import shutil
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +20,7 @@ from fixwing.folder.contents import (
     read_manifest,
     write_manifest,
 )
-from fixwing.folder.files import FileKind, could_be, in_the_way, is_input, lost_input, scratch_beside
+from fixwing.folder.files import FileKind, could_be, in_the_way, is_input, lost_input, naming_if_held, scratch_beside
 from fixwing.folder.upgrades import FOLDER_CHAIN
 from fixwing.spec.settings import Settings
 from fixwing_codegen.errors import FixwingError
@@ -25,6 +28,8 @@ from fixwing_codegen.errors import FixwingError
 # Lies in the folder only while files are being moved. It lists them, so that a build which is killed then has left
 # nothing that the next one would take for the user's.
 JOURNAL = ".fixwing-publishing.json"
+_FORMER = ".former"  # in the staged folder: what the new files replace
+_WINDOWS_DEVICES = re.compile(r"aux|con|nul|prn|(com|lpt)[1-9]", re.IGNORECASE)
 _GENERATED = FileKind("generated file", b"ixwing")
 _FOREIGN = "is in the way, and Fixwing did not write it"
 
@@ -34,6 +39,8 @@ def staging(path: Path, settings: Settings, inputs: Sequence[Path], force: bool)
     """An empty folder to build in. On success its files move to ``path``; on failure ``path`` is untouched."""
     if path.exists() and not path.is_dir():
         raise FixwingError(f"{path} is a file. Name a folder to write.")
+    if sys.platform == "win32" and _WINDOWS_DEVICES.fullmatch(settings.name):
+        raise FixwingError(f"Windows takes a file named {settings.name}.c for a device. Choose another name.")
     _Destination(path, settings.name, inputs, force).check_ahead(settings.targets)
     with scratch_beside(path) as scratch:
         yield scratch
@@ -83,13 +90,22 @@ class _Destination:
         files = self.written | {file: [*self.written.get(file, ()), digest] for file, digest in new.items()}
         journal = {"files": files, "replaces": self._other_name() or self.journal.get("replaces")}
         (staged / JOURNAL).write_text(json.dumps(journal), encoding="utf-8")
-        for file in (JOURNAL, *changed):
+        outdated = [file for file in self.written.keys() - new.keys() if self._lies_within(file)]
+        removed = [file for file in outdated if self._is_ours_to_remove(file)]
+        with _undone_on_failure(self.path, [JOURNAL, *changed, *removed, MANIFEST], staged / _FORMER):
+            for file in (JOURNAL, *changed):
+                self._move_in(staged, file)
+            for file in removed:
+                with naming_if_held(self.path / file):
+                    (self.path / file).unlink()
+            _remove_if_empty((self.path / file).parent for file in outdated)
+            self._move_in(staged, MANIFEST)
+        (self.path / JOURNAL).unlink(missing_ok=True)
+
+    def _move_in(self, staged: Path, file: str) -> None:
+        with naming_if_held(self.path / file):
             (self.path / file).parent.mkdir(parents=True, exist_ok=True)
             (staged / file).replace(self.path / file)
-        for file in self.written.keys() - new.keys():
-            self._remove_outdated(file)
-        (staged / MANIFEST).replace(self.path / MANIFEST)
-        (self.path / JOURNAL).unlink(missing_ok=True)
 
     def _other_name(self) -> str | None:
         return self.manifest.get("name") if self.manifest.get("name") != self.name else None
@@ -126,14 +142,39 @@ class _Destination:
         if target.exists() and not self.force and not _has_digest(target, self.written.get(file, ())):
             raise in_the_way(target, "was edited since Fixwing wrote it" if file in self.written else _FOREIGN)
 
-    def _remove_outdated(self, file: str) -> None:
-        outdated = self.path / file
-        if outdated.resolve().parent.parent != self.path.resolve():  # a manifest could name any path
-            return
-        if _has_digest(outdated, self.written[file]) and not is_input(outdated, self.inputs):
-            outdated.unlink()
-        if outdated.parent.is_dir() and not outdated.parent.is_symlink() and not any(outdated.parent.iterdir()):
-            outdated.parent.rmdir()
+    def _lies_within(self, file: str) -> bool:
+        """A manifest could name any path."""
+        return (self.path / file).resolve().parent.parent == self.path.resolve()
+
+    def _is_ours_to_remove(self, file: str) -> bool:
+        return _has_digest(self.path / file, self.written[file]) and not is_input(self.path / file, self.inputs)
+
+
+@contextmanager
+def _undone_on_failure(folder: Path, files: Sequence[str], store: Path) -> Iterator[None]:
+    """If one file cannot be changed, the others are put back, so that the folder is not half of each build."""
+    store.mkdir()
+    kept = {file: store / str(place) for place, file in enumerate(files) if (folder / file).is_file()}
+    for file, copy in kept.items():
+        shutil.copy2(folder / file, copy, follow_symlinks=False)
+    try:
+        yield
+    except BaseException:
+        for file in reversed(files):  # the journal last, so that it stays if this fails too
+            if file not in kept:
+                (folder / file).unlink(missing_ok=True)
+            elif not (folder / file).is_file() or (folder / file).read_bytes() != kept[file].read_bytes():
+                (folder / file).parent.mkdir(exist_ok=True)
+                kept[file].replace(folder / file)
+        _remove_if_empty((folder / file).parent for file in files if "/" in file)
+        raise
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):  # it holds something, is a link, or on Windows is some program's working folder
+            if not folder.is_symlink():
+                folder.rmdir()
 
 
 def _has_digest(path: Path, digests: Sequence[str]) -> bool:

@@ -1,7 +1,7 @@
+import sys
+
 import numpy as np
 import pytest
-
-from fixwing_codegen.graph.tflite_in import litert
 
 
 @pytest.fixture
@@ -19,4 +19,5 @@ def saved(tmp_path):
 
 @pytest.fixture
 def no_litert(monkeypatch):
-    monkeypatch.setattr(litert, "has_litert", lambda: False)
+    monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
+    monkeypatch.delitem(sys.modules, "ai_edge_litert.interpreter", raising=False)

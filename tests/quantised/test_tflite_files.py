@@ -56,7 +56,7 @@ def test_a_bias_is_read_as_kernels_read_it_whatever_its_scales_say(saved):
 def test_without_litert_the_user_is_told_what_was_checked(saved, no_litert):
     converted = Converted(*saved(cases.small_classifier().converted("int8")))
     assert converted.result.error.signals[0].reference == "onnxruntime"
-    assert "LiteRT is not installed" in converted.notes and "'.[litert]'" in converted.notes
+    assert "LiteRT is not installed" in converted.notes and ".[litert]" in converted.notes
 
 
 def test_a_form_that_only_tflite_micro_runs_is_converted_with_a_note(saved):

@@ -1,6 +1,7 @@
 """The one Jinja environment for generated code."""
 
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -23,6 +24,10 @@ def _environment() -> jinja2.Environment:
 
 def render_template(path: str, **context: Any) -> str:
     return _environment().get_template(path).render(context)
+
+
+def write_template(file: Path, path: str, **context: Any) -> None:
+    file.write_text(render_template(path, **context), encoding="utf-8", newline="\n")
 
 
 @cache

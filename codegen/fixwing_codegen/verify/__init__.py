@@ -6,7 +6,6 @@ directory. ``symbols`` are the names in those files: by default, those of code t
 target also names its ``CORE``, and both its functions take a ``compiler``.
 """
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -19,6 +18,7 @@ from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Machine
 from fixwing_codegen.verify.cortex_m import EmulatedMachine
 from fixwing_codegen.verify.toolchain import Toolchain
+from fixwing_codegen.verify.tools import work_folder
 
 
 @contextmanager
@@ -33,8 +33,8 @@ def open_machine(
         options = {"compiler": toolchain.arm_command(module.CORE)}
     elif toolchain and target == "c":
         options = {"compiler": toolchain.host_command()}
-    with tempfile.TemporaryDirectory(prefix="fixwing-") as work:
-        yield opener(program, folder.resolve(), Path(work), symbols=symbols, **options)
+    with work_folder() as work:
+        yield opener(program, folder.resolve(), work, symbols=symbols, **options)
 
 
 def profile(
@@ -47,5 +47,5 @@ def profile(
 ) -> dict[str, Any]:
     module = target_module(__name__, target)
     options = {"compiler": toolchain.arm_command(module.CORE)} if toolchain and hasattr(module, "CORE") else {}
-    with tempfile.TemporaryDirectory(prefix="fixwing-") as work:
-        return module.profile(program, folder.resolve(), Path(work), episodes, symbols=symbols, **options)
+    with work_folder() as work:
+        return module.profile(program, folder.resolve(), work, episodes, symbols=symbols, **options)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from fixwing_codegen.backends.symbols import Symbols
-from fixwing_codegen.backends.templates import render_template
+from fixwing_codegen.backends.templates import write_template
 from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Trace
@@ -195,8 +195,8 @@ def _link(
     core: Core, program: Program, folder: Path, work: Path, compiler: Sequence[str], symbols: Symbols | None, start: int
 ) -> Linked:
     startup, script = work / "fixwing_board.c", work / "fixwing_board.ld"
-    startup.write_text(render_template("verify/board.c.jinja", entries=len(program.functions), counter=CYCLE_COUNTER))
-    script.write_text(render_template("verify/board.ld.jinja", start=start))
+    write_template(startup, "verify/board.c.jinja", entries=len(program.functions), counter=CYCLE_COUNTER)
+    write_template(script, "verify/board.ld.jinja", start=start)
     sources = [*driver_sources(program, folder, work, symbols), str(startup)]
     return Linked(core, [*compiler, "-DFIXWING_ON_BOARD", "-T", str(script), *sources], work, "fixwing_start")
 
@@ -208,5 +208,5 @@ def _stack_bytes(compiler: Sequence[str], source: Path, work: Path) -> int:
     asking = ["-fstack-usage"] if is_gcc else ["-Xclang", "-stack-usage-file", "-Xclang", str(usage)]
     compiling = [word for word in compiler if not word.endswith(".a")]
     run_tool([*compiling, "-w", "-fno-lto", *asking, "-c", source, "-o", work / "frames.o"], f"Compiling {source.name}")
-    frames = (line.split("\t") for line in usage.read_text(errors="replace").splitlines())
+    frames = (line.split("\t") for line in usage.read_text(encoding="utf-8", errors="replace").splitlines())
     return _SPARE_STACK + sum(int(size) for name, size, _ in frames if "_self_test" not in name.rpartition(":")[2])

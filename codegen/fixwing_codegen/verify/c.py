@@ -1,9 +1,7 @@
 """Runs the portable C on this machine."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -13,22 +11,15 @@ import numpy as np
 
 from fixwing_codegen.backends.c import render_for_host
 from fixwing_codegen.backends.symbols import Symbols
-from fixwing_codegen.backends.templates import render_template
+from fixwing_codegen.backends.templates import write_template
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Trace
 from fixwing_codegen.verify import cortex_m
 from fixwing_codegen.verify.flat import FlatEpisode, driver_sources, time_limit_s
-from fixwing_codegen.verify.tools import find_tool, run_tool
+from fixwing_codegen.verify.host import compile_library, host_compiler, loaded
+from fixwing_codegen.verify.tools import run_tool, work_folder
 
-_COMPILERS = ("cc", "gcc", "clang")
-
-
-def has_host_compiler() -> bool:
-    return any(map(shutil.which, _COMPILERS))
-
-
-def host_compiler() -> str:
-    return find_tool(_COMPILERS, "Running the generated C", "Install a C compiler, such as gcc.")
+_PLAY = "void fixwing_play(int32_t *, int32_t *, int32_t *, int32_t *, int32_t *);"
 
 
 class ChildMachine:
@@ -38,7 +29,7 @@ class ChildMachine:
         """``command`` is the compiler with its flags and the sources that define ``fixwing_play``."""
         self.program, self.work, self.title = program, work, title
         main, self.executable = work / "fixwing_main.c", work / "fixwing_play.exe"
-        main.write_text(render_template("verify/main.c.jinja"))
+        write_template(main, "verify/main.c.jinja")
         run_tool([*command, main, "-o", self.executable], f"Compiling {title}")
 
     def run(self, episode: Episode, *, states: bool = False) -> Trace:
@@ -58,7 +49,10 @@ class HostMachine(ChildMachine):
     def __init__(
         self, program: Program, folder: Path, work: Path, symbols: Symbols | None = None, compiler: Sequence[str] = ()
     ) -> None:
-        command = [*(compiler or [host_compiler(), "-std=c99", "-O2"]), *driver_sources(program, folder, work, symbols)]
+        command = [
+            *(compiler or [*host_compiler(), "-std=c99", "-O2"]),
+            *driver_sources(program, folder, work, symbols),
+        ]
         super().__init__(program, command, work, folder.name)
 
 
@@ -68,30 +62,24 @@ open_machine = HostMachine
 class LoadedMachine:
     """Code that was generated a moment ago, loaded into this process, where a call costs least."""
 
-    def __init__(self, program: Program, work: Path) -> None:
-        self.program, self._ffi = program, cffi.FFI()
-        for name, text in render_for_host(program).items():
-            (work / name).write_text(text, encoding="utf-8")
-        flags = ["-std=c99", "-O2", "-shared", "-fPIC", "-o", str(work / "model.so")]
-        run_tool([host_compiler(), *flags, *driver_sources(program, work, work)], "Compiling the model")
-        self._ffi.cdef("void fixwing_play(int32_t *, int32_t *, int32_t *, int32_t *, int32_t *);")
-        self._library: Any = self._ffi.dlopen(str(work / "model.so"))
+    def __init__(self, program: Program, ffi: cffi.FFI, library: Any) -> None:
+        self.program, self._ffi, self._library = program, ffi, library
 
     def run(self, episode: Episode, *, states: bool = False) -> Trace:
         flat = FlatEpisode(self.program, episode, states)
         self._library.fixwing_play(*(self._ffi.from_buffer("int32_t[]", array) for array in flat.arrays))
         return flat.trace()
 
-    def close(self) -> None:
-        """Windows cannot delete a library that is loaded."""
-        self._ffi.dlclose(self._library)
-
 
 @contextmanager
 def run_on_host(program: Program) -> Iterator[LoadedMachine]:
     """The program as portable C, whatever its targets: the same bits as the reference, and far faster."""
-    with tempfile.TemporaryDirectory(prefix="fixwing-") as work, closing(LoadedMachine(program, Path(work))) as machine:
-        yield machine
+    with work_folder() as work:
+        for name, text in render_for_host(program).items():
+            (work / name).write_text(text, encoding="utf-8")
+        library = compile_library(["-O2", *driver_sources(program, work, work)], work, "Compiling the model")
+        with loaded(library, _PLAY) as (ffi, functions):
+            yield LoadedMachine(program, ffi, functions)
 
 
 CORE = cortex_m.CORTEX_M4  # portable code has no core of its own, so it is counted on this one

@@ -1,8 +1,6 @@
 """Cross-compiles C for a Cortex-M core, and runs it in the Unicorn emulator."""
 
-import importlib.util
 import shutil
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,12 +10,13 @@ import numpy as np
 
 from fixwing_codegen.backends.c.memory import TICKET_BYTES
 from fixwing_codegen.backends.symbols import Symbols
-from fixwing_codegen.errors import FixwingError, import_extra, install_hint
+from fixwing_codegen.errors import FixwingError, NotInstalledError, import_extra, install_hint
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Trace
 from fixwing_codegen.verify import m7_cycles
 from fixwing_codegen.verify.alignment import AlignmentWatcher
 from fixwing_codegen.verify.flat import FlatEpisode, driver_sources, time_limit_s
+from fixwing_codegen.verify.host import ziglang
 from fixwing_codegen.verify.taint import PathWatcher
 from fixwing_codegen.verify.thumb_cost import SLOW_MULTIPLY, CallCost, CostMeter
 from fixwing_codegen.verify.tools import run_tool
@@ -64,24 +63,20 @@ CORTEX_M4 = Core("cortex-m4", "UC_CPU_ARM_CORTEX_M4")
 CORTEX_M7 = Core("cortex-m7", "UC_CPU_ARM_CORTEX_M7")
 
 
-def can_emulate() -> bool:
-    has = {name: importlib.util.find_spec(name) is not None for name in ("unicorn", "elftools", "capstone", "ziglang")}
-    return (
-        has["unicorn"]
-        and has["elftools"]
-        and has["capstone"]
-        and (has["ziglang"] or bool(shutil.which("arm-none-eabi-gcc")))
-    )
+def require_emulator() -> None:
+    for module in ("unicorn", "elftools.elf.elffile", "capstone"):
+        import_extra(module, "cortex-m", _PURPOSE)
+    cross_compiler(CORTEX_M4)
 
 
 def cross_compiler(core: Core, prefer_clang: bool = False) -> list[str]:
     """The command that compiles and links for a core: arm-none-eabi-gcc if on PATH, else ziglang's clang."""
     if not prefer_clang and (gcc := shutil.which("arm-none-eabi-gcc")):
         return [gcc, f"-mcpu={core.name}", "-mthumb", "-nostartfiles"]
-    if importlib.util.find_spec("ziglang") is None:
-        raise FixwingError(f"{_PURPOSE} needs arm-none-eabi-gcc on PATH, or ziglang. {install_hint('cortex-m')}")
+    if not (clang := ziglang("cc")):
+        raise NotInstalledError(f"{_PURPOSE} needs arm-none-eabi-gcc on PATH, or ziglang. {install_hint('cortex-m')}")
     target = ["-target", "thumb-freestanding-eabi", f"-mcpu={core.name.replace('-', '_')}", "-fomit-frame-pointer"]
-    return [sys.executable, "-m", "ziglang", "cc", *target, "-g", "-fno-sanitize=undefined", "-fno-unwind-tables"]
+    return [*clang, *target, "-g", "-fno-sanitize=undefined", "-fno-unwind-tables"]
 
 
 class Linked:

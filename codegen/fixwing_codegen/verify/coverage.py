@@ -3,17 +3,17 @@
 import json
 import math
 import shutil
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fixwing_codegen.backends.symbols import Symbols
+from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode
 from fixwing_codegen.ir.stages import stage_work
 from fixwing_codegen.verify.c import HostMachine
-from fixwing_codegen.verify.tools import find_tool, run_tool
+from fixwing_codegen.verify.tools import find_tool, run_tool, work_folder
 
 _MOST_QUICK_WORK = 1e8  # scalar ops; counted code is not optimised
 
@@ -38,16 +38,18 @@ def is_quick(program: Program, episodes: Sequence[Episode]) -> bool:
 
 def measure_coverage(program: Program, folder: Path, episodes: Sequence[Episode], symbols: Symbols) -> Coverage:
     gcc, gcov = (find_tool([name], "Measuring coverage", "Install gcc.") for name in ("gcc", "gcov"))
-    with tempfile.TemporaryDirectory(prefix="fixwing-") as work:
+    with work_folder() as work:
         machine = HostMachine(
-            program, folder.resolve(), Path(work), symbols, [gcc, "-std=c99", "-O0", "--coverage", "-DFIXWING_COVERAGE"]
+            program, folder.resolve(), work, symbols, [gcc, "-std=c99", "-O0", "--coverage", "-DFIXWING_COVERAGE"]
         )
         for episode in episodes:
             machine.run(episode, states=True)
-        counts = map(str, Path(work).glob("*.gcda"))
+        counts = map(str, work.glob("*.gcda"))
         printed = run_tool([gcov, "--branch-probabilities", "--json-format", "--stdout", *counts], "Running gcov")
-    files = (file for line in printed.splitlines() for file in json.loads(line)["files"])
-    source = next(file for file in files if Path(file["file"]).name == f"{program.name}.c")
+    files = (file for line in printed.splitlines() if line.startswith("{") for file in json.loads(line)["files"])
+    source = next((file for file in files if Path(file["file"]).name == f"{program.name}.c"), None)
+    if source is None:
+        raise FixwingError(f"{gcov} has no counts for {program.name}.c. It must come from the same release as {gcc}.")
     entries = set(symbols.functions.values())
     end = max(function["end_line"] for function in source["functions"] if function["name"] in entries)
     lines = [line for line in source["lines"] if line["line_number"] <= end]

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fixwing_codegen.backends.symbols import Symbols, named_api
-from fixwing_codegen.backends.templates import render_template
+from fixwing_codegen.backends.templates import write_template
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Trace
 from fixwing_codegen.ir.stages import stage_work
@@ -20,7 +20,7 @@ def driver_sources(program: Program, folder: Path, work: Path, symbols: Symbols 
     """The compiler's arguments for the generated code and its driver, ``fixwing_play``."""
     require_files(folder, f"{program.name}.c", f"{program.name}.h")
     driver, symbols = work / "fixwing_driver.c", symbols or Symbols.of(program)
-    driver.write_text(render_template("verify/driver.c.jinja", api=named_api(program, symbols), symbols=symbols))
+    write_template(driver, "verify/driver.c.jinja", api=named_api(program, symbols), symbols=symbols)
     return ["-iquote", str(folder), str(folder / f"{program.name}.c"), str(driver)]
 
 

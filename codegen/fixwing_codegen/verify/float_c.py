@@ -2,25 +2,22 @@
 
 import atexit
 import os
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from functools import cache
-from pathlib import Path
 from typing import Any
 
-import cffi
 import numpy as np
 
 from fixwing_codegen.arrays import Floats, Ints
-from fixwing_codegen.backends.templates import render_template
+from fixwing_codegen.backends.templates import write_template
 from fixwing_codegen.graph import nodes
 from fixwing_codegen.graph.evaluate import Run, routine_calls, run_length
 from fixwing_codegen.graph.graph import Graph
 from fixwing_codegen.graph.ranges import Ranges
-from fixwing_codegen.verify.c import host_compiler
-from fixwing_codegen.verify.tools import run_tool
+from fixwing_codegen.verify.host import compile_library, loaded
+from fixwing_codegen.verify.tools import work_folder
 
 _OPS = [
     *("read", "write", "commit", "tally", "linear", "copy", "affine", "clip", "round", "power"),
@@ -135,14 +132,10 @@ class _Table:
 @cache
 def _interpreter() -> tuple[Any, Any]:
     """It is the same for every graph, so a process compiles it once."""
-    held, ffi = ExitStack(), cffi.FFI()
+    held = ExitStack()
     atexit.register(held.close)
-    work = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="fixwing-")))
-    source, binary = work / "float_graph.c", work / "float_graph.so"
-    source.write_text(render_template("verify/float_graph.c.jinja", ops=_OPS))
-    flags = ["-std=c99", "-O3", "-fno-trapping-math", "-fno-math-errno", "-shared", "-fPIC"]
-    run_tool([host_compiler(), *flags, source, "-o", binary, "-lm"], "Compiling the float model")
-    ffi.cdef(_SIGNATURE)
-    library = ffi.dlopen(str(binary))
-    held.callback(ffi.dlclose, library)
-    return ffi, library
+    work = held.enter_context(work_folder())
+    source = work / "float_graph.c"
+    write_template(source, "verify/float_graph.c.jinja", ops=_OPS)
+    flags = ["-O3", "-fno-trapping-math", "-fno-math-errno"]
+    return held.enter_context(loaded(compile_library([*flags, source], work, "Compiling the float model"), _SIGNATURE))

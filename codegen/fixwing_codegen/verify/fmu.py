@@ -2,7 +2,6 @@
 
 import io
 import sys
-import tempfile
 import xml.etree.ElementTree as xml
 import zipfile
 import zlib
@@ -20,9 +19,9 @@ from fixwing_codegen.backends.symbols import Symbols
 from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Reference
-from fixwing_codegen.verify.c import host_compiler
 from fixwing_codegen.verify.compare import BitVerdict
-from fixwing_codegen.verify.tools import require_files, run_tool
+from fixwing_codegen.verify.host import compile_library, loaded
+from fixwing_codegen.verify.tools import require_files, work_folder
 
 _BINARIES = {"win32": "win64/{}.dll", "darwin": "darwin64/{}.dylib"}
 _CO_SIMULATION = 1
@@ -42,15 +41,12 @@ def _binary(name: str) -> str:
 
 def packed(name: str, files: Mapping[str, str]) -> bytes:
     """The archive holds no time or path, so one compiler gives the same bytes."""
-    with tempfile.TemporaryDirectory(prefix="fixwing-") as work:
+    with work_folder() as work:
         for file, text in files.items():
-            Path(work, Path(file).name).write_text(text, encoding="utf-8")
-        flags = ["-std=c99", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"]
-        sources = [f"{name}.c", f"{name}_fmu.c", "-lm"]
-        run_tool([host_compiler(), *flags, *sources, "-o", "unit.so"], "Compiling the FMU", Path(work))
-        members = {file: text.encode() for file, text in files.items()} | {
-            _binary(name): Path(work, "unit.so").read_bytes()
-        }
+            (work / Path(file).name).write_text(text, encoding="utf-8")
+        arguments = ["-O2", "-fvisibility=hidden", f"{name}.c", f"{name}_fmu.c"]
+        binary = compile_library(arguments, work, "Compiling the FMU").read_bytes()
+    members = {file: text.encode() for file, text in files.items()} | {_binary(name): binary}
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as zipped:
         for file, content in members.items():
@@ -79,9 +75,11 @@ class Unit:
             raise FixwingError(f"{path} is damaged ({error}). Generate it again.") from error
 
     def check(self, episodes: Sequence[Episode]) -> BitVerdict:
-        program, ffi, steps = self.program, cffi.FFI(), 0
-        ffi.cdef(_FUNCTIONS)
-        library: Any = ffi.dlopen(self.library)
+        with loaded(Path(self.library), _FUNCTIONS) as (ffi, library):
+            return self._check(ffi, library, episodes)
+
+    def _check(self, ffi: cffi.FFI, library: Any, episodes: Sequence[Episode]) -> BitVerdict:
+        program, steps = self.program, 0
         unit = library.fmi2Instantiate(b"verify", _CO_SIMULATION, self.guid, b"", ffi.new("void *[5]"), 0, 0)
         try:
             if not unit:
@@ -97,7 +95,6 @@ class Unit:
             return BitVerdict(steps)
         finally:
             library.fmi2FreeInstance(unit)
-            ffi.dlclose(library)
 
     def _values(self, episode: Episode) -> tuple[Floats, Floats]:
         """The inputs, and the reference's outputs and status, as [runs, ticks, variables]."""

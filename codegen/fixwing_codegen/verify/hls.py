@@ -10,7 +10,7 @@ from fixwing_codegen.backends.fpga.protocol import Protocol
 from fixwing_codegen.backends.fpga.script import Action, Script
 from fixwing_codegen.backends.hls.storage import HlsArray
 from fixwing_codegen.backends.symbols import Symbols, named_api
-from fixwing_codegen.backends.templates import render_template
+from fixwing_codegen.backends.templates import write_template
 from fixwing_codegen.errors import FixwingError, install_hint
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Machine
@@ -18,8 +18,9 @@ from fixwing_codegen.verify.c import ChildMachine
 from fixwing_codegen.verify.flat import time_limit_s
 from fixwing_codegen.verify.hls_synthesis import synthesise
 from fixwing_codegen.verify.hls_trips import count_trips
+from fixwing_codegen.verify.host import host_cpp_compiler
 from fixwing_codegen.verify.packets import PacketPort
-from fixwing_codegen.verify.tools import find_tool, require_files, run_tool
+from fixwing_codegen.verify.tools import require_files, run_tool
 
 
 def simulation_compiler() -> list[str]:
@@ -28,8 +29,7 @@ def simulation_compiler() -> list[str]:
     headers = Path(package.origin).parent / "templates/vivado/ap_types" if package and package.origin else None
     if headers is None or not headers.is_dir():
         raise FixwingError(f"Simulating the hls target needs AMD's headers from hls4ml. {install_hint('fpga')}")
-    compiler = find_tool(["c++", "g++", "clang++"], "Simulating the hls target", "Install a C++ compiler, such as g++.")
-    return [compiler, "-std=c++14", "-isystem", str(headers)]
+    return [*host_cpp_compiler("Simulating the hls target"), "-std=c++14", "-isystem", str(headers)]
 
 
 class SimulatedMachine(ChildMachine):
@@ -38,16 +38,13 @@ class SimulatedMachine(ChildMachine):
         api, inputs = named_api(program, symbols), program.interface.inputs
         starts = accumulate((argument.size for argument in inputs), initial=0)
         driver = work / "fixwing_driver.cpp"
-        driver.write_text(
-            render_template(
-                "hls/driver.cpp.jinja",
-                api=api,
-                symbols=symbols,
-                states=[
-                    HlsArray(symbols.hls_states[name], size=port.buffer.size) for name, port in program.states.items()
-                ],
-                first_columns=dict(zip((argument.name for argument in inputs), starts, strict=False)),
-            )
+        write_template(
+            driver,
+            "hls/driver.cpp.jinja",
+            api=api,
+            symbols=symbols,
+            states=[HlsArray(symbols.hls_states[name], size=port.buffer.size) for name, port in program.states.items()],
+            first_columns=dict(zip((argument.name for argument in inputs), starts, strict=False)),
         )
         command = [*simulation_compiler(), "-O1", "-iquote", str(folder), str(driver), "-x", "c++"]
         super().__init__(program, command, work, folder.name)
@@ -56,15 +53,13 @@ class SimulatedMachine(ChildMachine):
 def _packet_port(program: Program, folder: Path, work: Path, symbols: Symbols) -> PacketPort:
     api, driver = named_api(program, symbols), work / "fixwing_driver.cpp"
     states = [HlsArray(symbols.hls_states[name], size=port.buffer.size) for name, port in program.states.items()]
-    driver.write_text(
-        render_template("hls/packet_driver.cpp.jinja", api=api, symbols=symbols, states=states, actions=Action)
-    )
-    flags = ["-O1", "-iquote", str(folder), "-o", str(work / "driver")]
+    write_template(driver, "hls/packet_driver.cpp.jinja", api=api, symbols=symbols, states=states, actions=Action)
+    flags = ["-O1", "-iquote", str(folder), "-o", str(work / "driver.exe")]
     run_tool([*simulation_compiler(), *flags, driver], f"Compiling {folder.name}")
     script = Script(Protocol(Packets(api)), has_reset_pin=False)
 
     def simulate(episode: Episode) -> None:
-        run_tool([work / "driver"], "Simulating the HLS source", work, time_limit_s(program, episode))
+        run_tool([work / "driver.exe"], "Simulating the HLS source", work, time_limit_s(program, episode))
 
     return PacketPort(script, work, simulate)
 

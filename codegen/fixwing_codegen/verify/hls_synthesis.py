@@ -38,7 +38,7 @@ def synthesise(program: Program, folder: Path, work: Path, symbols: Symbols) -> 
         command = [compiler, "-c", "--mode", "hls", "--config", CONFIG, "--work_dir", "component"]
         report = work / "component/hls/syn/report/csynth.xml"
     else:
-        (work / "synthesise.tcl").write_text(f"set synthesis_only 1\nsource {SCRIPT}\n")
+        (work / "synthesise.tcl").write_text(f"set synthesis_only 1\nsource {SCRIPT}\n", encoding="utf-8")
         command = [str(older), "-f", "synthesise.tcl"]
         report = work / f"project/solution/syn/report/{symbols.hls_top}_csynth.xml"
     run_tool(command, "Synthesis in Vitis", cwd=work)

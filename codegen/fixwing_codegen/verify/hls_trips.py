@@ -7,7 +7,7 @@ from typing import Any
 
 from fixwing_codegen.backends.fpga.packets import Packets
 from fixwing_codegen.backends.symbols import Symbols, named_api
-from fixwing_codegen.backends.templates import render_template
+from fixwing_codegen.backends.templates import write_template
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.verify.tools import run_tool
 
@@ -24,7 +24,7 @@ def count_trips(
     source = (folder / f"{program.name}.cpp").read_text(encoding="utf-8")
     (work / "fixwing_counted.cpp").write_text(_with_counters(source), encoding="utf-8")
     packets = Packets(api) if takes_packets else None
-    driver.write_text(render_template("hls/counters.cpp.jinja", api=api, symbols=symbols, packets=packets))
+    write_template(driver, "hls/counters.cpp.jinja", api=api, symbols=symbols, packets=packets)
     run_tool([*compiler, "-iquote", folder, driver, "-o", counter], f"Compiling {folder.name}")
     lines = run_tool([counter], "Counting the trips of the HLS source").splitlines()
     entries = {

@@ -5,14 +5,12 @@ The model has no caches or wait states, and predicts every branch.
 
 import re
 import shutil
-import tempfile
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from pathlib import Path
 
 from fixwing_codegen.errors import FixwingError
-from fixwing_codegen.verify.tools import run_tool
+from fixwing_codegen.verify.tools import run_tool, work_folder
 
 Block = tuple[int, int]  # address and size
 Decoded = Sequence[tuple[str, str]]  # each instruction's mnemonic and operands
@@ -28,8 +26,11 @@ _SUMMARY = re.compile(r"^Instructions: +(\d+)\nTotal Cycles: +(\d+)", re.MULTILI
 
 @cache
 def _release(path: str) -> str:
-    """Empty unless it is recent enough, and was built with Arm."""
-    text = run_tool([path, "--version"], "Running llvm-mca")
+    """Empty unless it runs, is recent enough, and was built with Arm."""
+    try:
+        text = run_tool([path, "--version"], "Running llvm-mca")
+    except FixwingError:
+        return ""
     version = re.search(r"LLVM version (\d+)", text)
     return version[1] if version and int(version[1]) >= 19 and "thumb" in text else ""
 
@@ -52,9 +53,12 @@ def cycles_of(analyser: str, paths: Sequence[Sequence[Block]], blocks: Mapping[B
     pieces = [Counter(_pieces(path, blocks)) for path in paths]
     distinct = list(dict.fromkeys(piece for some in pieces for piece in some))
     texts = [[line for block in piece for line in source[block]] for piece in distinct]
-    with tempfile.TemporaryDirectory(prefix="fixwing-") as work:
-        trace = Path(work, "trace.s")
-        trace.write_text("".join("# LLVM-MCA-BEGIN\n{}\n# LLVM-MCA-END\n".format("\n".join(text)) for text in texts))
+    with work_folder() as work:
+        trace = work / "trace.s"
+        trace.write_text(
+            "".join("# LLVM-MCA-BEGIN\n{}\n# LLVM-MCA-END\n".format("\n".join(text)) for text in texts),
+            encoding="utf-8",
+        )
         summaries = _SUMMARY.findall(run_tool([analyser, *_OPTIONS, trace], "Counting cycles"))
     if len(summaries) != len(texts):
         raise FixwingError(f"{analyser} did not report the cycles of every call.")

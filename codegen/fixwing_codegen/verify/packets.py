@@ -48,9 +48,11 @@ class PacketPort:
     def _play(self, episode: Episode) -> list[Exchange]:
         """The script, with the states and replies that were seen."""
         script, size = self.script.exchanges(episode), len(self.program.initial_state)
-        (self.work / "vectors.txt").write_text(self.script.as_text(script))
+        (self.work / "vectors.txt").write_text(self.script.as_text(script), encoding="utf-8")
         self.simulate(episode)
-        for exchange, line in zip(script, (self.work / "results.txt").read_text().splitlines(), strict=True):
+        for exchange, line in zip(
+            script, (self.work / "results.txt").read_text(encoding="utf-8").splitlines(), strict=True
+        ):
             numbers = list(map(int, line.split()))
             end = size + 1 + 2 * numbers[size]
             exchange.state, exchange.reply = np.array(numbers[:size], np.int64), read_packet(numbers[size:end])

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from fixwing_codegen.backends.templates import render_template
+from fixwing_codegen.backends.templates import write_template
 from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.verify.cortex_m import Core, Linked
 from fixwing_codegen.verify.qemu_log import CONSTANTS, Replay
@@ -30,8 +30,8 @@ class QemuImage(Linked):
     def __init__(self, core: Core, command: Sequence[str], work: Path, entry: str, roots: Sequence[str] = ()) -> None:
         self.qemu = find_qemu()
         start, layout = work / "an547.S", work / "an547.ld"
-        start.write_text(render_template("verify/an547.S.jinja", call=hex(_CALL), file_name=_RESULTS))
-        layout.write_text(render_template("verify/an547.ld.jinja", start=hex(_CODE)))
+        write_template(start, "verify/an547.S.jinja", call=hex(_CALL), file_name=_RESULTS)
+        write_template(layout, "verify/an547.ld.jinja", start=hex(_CODE))
         super().__init__(core, [*command, str(start), "-T", str(layout)], work, entry, [*roots, "fixwing_start"])
         self.memory = bytearray(self.end - _CODE)
         for address, data in self.sections:

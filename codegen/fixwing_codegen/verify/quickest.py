@@ -10,8 +10,9 @@ from fixwing_codegen.graph.graph import Graph
 from fixwing_codegen.graph.nodes import Forest
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.stages import Dot, Map, Stage, stage_work
-from fixwing_codegen.verify.c import has_host_compiler, run_on_host
+from fixwing_codegen.verify.c import run_on_host
 from fixwing_codegen.verify.float_c import CompiledGraph
+from fixwing_codegen.verify.host import can_load_c
 from fixwing_codegen.verify.runner import Runner
 
 # Rough seconds: for NumPy to start an op and to do one element of it, for a multiply-add, and to compile.
@@ -41,7 +42,7 @@ def runner(program: Program, runs: Sequence[Run]) -> Iterator[Runner]:
     seconds = _ticks_in_series(runs) * ops * _OP + sum(map(run_length, runs)) * elements * _ELEMENT
     weights = sum(stage.weights.size for stage in stages if isinstance(stage, Dot))
     compiling = _COMPILING_PROGRAM + ops * _COMPILING_OP + weights * _COMPILING_WEIGHT
-    if seconds > compiling and max(map(run_length, runs)) > 1 and has_host_compiler():
+    if seconds > compiling and max(map(run_length, runs)) > 1 and can_load_c():
         with run_on_host(program) as machine:
             yield Runner(program, machine)
     else:
@@ -53,7 +54,7 @@ def _is_long(graph: Graph, runs: Sequence[Run]) -> bool:
     # Across runs, NumPy multiplies matrices faster than the C does.
     saved = ticks * (8 + 2 * len(graph.nodes)) * _OP - (steps - ticks) * max(graph.work - 16 * graph.size, 0) * _PRODUCT
     has_trees = any(isinstance(node, Forest) for node in graph.nodes)  # which the C does not know
-    return saved > _COMPILING_GRAPH and not has_trees and has_host_compiler()
+    return saved > _COMPILING_GRAPH and not has_trees and can_load_c()
 
 
 def _ticks_in_series(runs: Sequence[Run]) -> int:

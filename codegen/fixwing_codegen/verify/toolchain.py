@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from fixwing_codegen.errors import FixwingError
-from fixwing_codegen.verify.c import host_compiler
 from fixwing_codegen.verify.cortex_m import Core, cross_compiler
+from fixwing_codegen.verify.host import host_compiler
 from fixwing_codegen.verify.tools import run_tool
 
 _ARM_FLAGS = ("-mcpu=cortex-m", "-mthumb", "-march=armv")
@@ -19,7 +19,8 @@ _NOT_A_PROGRAM = ("-c", "-S", "-E", "-o")
 class Toolchain:
     def __init__(self, cc: str | None = None, cflags: str | None = None, *, prefers_arm: bool = False) -> None:
         """``prefers_arm`` settles it where they would suit this machine and a Cortex-M alike."""
-        self.cc, self.flags = _words("--cc", cc), _words("--cflags", cflags)
+        self.cc = [cc] if cc and shutil.which(cc) else _words("--cc", cc)  # a path may have spaces in it
+        self.flags = _words("--cflags", cflags)
         if refused := [flag for flag in self.flags if flag in _NOT_A_PROGRAM]:
             raise FixwingError(f"Leave {refused[0]} out of --cflags: Fixwing links the code with a driver of its own.")
         if self.cc and not shutil.which(self.cc[0]):
@@ -41,7 +42,7 @@ class Toolchain:
         return bool(self) and (target == "c" or (self.is_for_arm and target.startswith("cortex-")))
 
     def host_command(self) -> list[str]:
-        return [*(self.cc or [host_compiler()]), "-O2", *self.flags]
+        return [*(self.cc or host_compiler()), "-O2", *self.flags]
 
     def arm_command(self, core: Core) -> list[str]:
         """The user's flags come last, so that they overrule ours."""
@@ -73,7 +74,10 @@ class Toolchain:
 
 
 def _words(option: str, text: str | None) -> list[str]:
+    words = shlex.shlex(text or "", posix=True)
+    words.whitespace_split, words.commenters = True, ""
+    words.escape = words.escape.replace(os.sep, "")  # on Windows a backslash belongs to a path
     try:
-        return shlex.split(text or "", posix=os.name == "posix")
+        return list(words)
     except ValueError as error:
         raise FixwingError(f"{option} cannot be split into words: {str(error).lower()}.") from error

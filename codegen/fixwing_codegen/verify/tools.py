@@ -3,7 +3,9 @@
 import shutil
 import signal
 import subprocess
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from fixwing_codegen.errors import FixwingError
@@ -24,6 +26,13 @@ def require_files(folder: Path, *names: str) -> None:
             raise FixwingError(f"{folder / name} is missing. Generate the folder again.")
 
 
+@contextmanager
+def work_folder() -> Iterator[Path]:
+    """On Windows a virus scanner may still hold a new file at the end, which is no reason to fail."""
+    with tempfile.TemporaryDirectory(prefix="fixwing-", ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
 def run_tool(
     command: Sequence[str | Path], doing: str, cwd: Path | None = None, time_limit_s: int = _TIME_LIMIT_S
 ) -> str:
@@ -32,6 +41,8 @@ def run_tool(
         done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace", timeout=time_limit_s)
     except subprocess.TimeoutExpired as error:
         raise FixwingError(f"{doing} did not finish in {time_limit_s} s.") from error
+    except OSError as error:
+        raise FixwingError(f"{doing} failed: {command[0]} cannot be started ({error.strerror}).") from error
     if done.returncode:
         lines = (done.stderr + done.stdout).strip().splitlines()
         first = next((number for number, line in enumerate(lines) if "error" in line.lower()), 0)

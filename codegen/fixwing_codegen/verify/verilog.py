@@ -1,8 +1,9 @@
 """Runs the Verilog in Verilator, through the test bench in its folder."""
 
+import atexit
 import re
 import shutil
-import tempfile
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,8 +21,9 @@ from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Trace
 from fixwing_codegen.ir.stages import Dot
 from fixwing_codegen.verify import verilog_synthesis
+from fixwing_codegen.verify.host import host_cpp_compiler
 from fixwing_codegen.verify.packets import PacketPort
-from fixwing_codegen.verify.tools import find_tool, require_files, run_tool
+from fixwing_codegen.verify.tools import find_tool, require_files, run_tool, work_folder
 
 _PURPOSE = "Running the generated Verilog"
 _INTERVAL = r"Call (\d+) has an interval of (\d+) cycles"
@@ -29,23 +31,30 @@ _WORTH_OPTIMISING = 10_000  # multiply-adds a call; below it, the compiler takes
 
 
 def _verilator() -> str:
-    return find_tool(["verilator"], _PURPOSE, "Install Verilator 5, from your system's packages or conda-forge.")
+    """The first is a Perl script around the second, and Windows cannot start a script."""
+    return find_tool(
+        ["verilator", "verilator_bin"], _PURPOSE, "Install Verilator 5, from your system's packages or conda-forge."
+    )
 
 
 @cache
-def _compiler() -> list[str]:
+def simulation_compiler() -> list[str]:
     include = Path(run_tool([_verilator(), "--getenv", "VERILATOR_ROOT"], "Finding Verilator").strip(), "include")
-    compiler = find_tool(["c++", "g++", "clang++"], _PURPOSE, "Install a C++ compiler, such as g++.")
-    return [compiler, "-std=c++17", "-w", "-pthread", f"-I{include}", f"-I{include / 'vltstd'}"]
+    # Without VL_TIME_CONTEXT the library leaves a weak symbol undefined, which only Linux's linkers allow.
+    flags = ["-std=c++17", "-w", "-pthread", "-DVL_TIME_CONTEXT", f"-I{include}", f"-I{include / 'vltstd'}"]
+    return [*host_cpp_compiler(_PURPOSE), *flags]
 
 
 @cache
-def _runtime() -> tempfile.TemporaryDirectory[str]:
-    """Holds Verilator's own library, which takes longer to compile than most models, for as long as Python runs."""
-    folder = tempfile.TemporaryDirectory(prefix="fixwing-")
-    Path(folder.name, "runtime.cpp").write_text('#include "verilated.cpp"\n#include "verilated_threads.cpp"\n')
-    run_tool([*_compiler(), "-c", "runtime.cpp"], "Compiling Verilator's library", Path(folder.name))
-    return folder
+def _runtime() -> Path:
+    """Verilator's own library, which takes longer to compile than most models. It lasts for as long as Python runs."""
+    held = ExitStack()
+    atexit.register(held.close)
+    work = held.enter_context(work_folder())
+    sources = '#include "verilated.cpp"\n#include "verilated_threads.cpp"\n'
+    (work / "runtime.cpp").write_text(sources, encoding="utf-8")
+    run_tool([*simulation_compiler(), "-c", "runtime.cpp", "-o", "runtime.o"], "Compiling Verilator's library", work)
+    return work / "runtime.o"
 
 
 class VerilatorMachine:
@@ -65,15 +74,17 @@ class VerilatorMachine:
         flags = ["--cc", "-Wno-fatal", "--prefix", "Vbench", "--top-module", bench, "--Mdir", "model"]
         run_tool([_verilator(), *flags, *sources], f"Compiling {folder.name}", work)
         shutil.copy(folder / f"{bench}.cpp", work / "model" / "main.cpp")
-        (work / "all.cpp").write_text("".join(f'#include "model/{p.name}"\n' for p in work.glob("model/*.cpp")))
+        includes = (f'#include "model/{path.name}"\n' for path in work.glob("model/*.cpp"))
+        (work / "all.cpp").write_text("".join(includes), encoding="utf-8")
         dots = [stage for stages in program.functions.values() for stage in stages if isinstance(stage, Dot)]
         level = "-O1" if sum(dot.weights.size * dot.positions for dot in dots) > _WORTH_OPTIMISING else "-O0"
-        runtime = Path(_runtime().name, "runtime.o")
-        run_tool([*_compiler(), level, "all.cpp", runtime, "-o", "bench"], f"Compiling {folder.name}", work)
+        run_tool(
+            [*simulation_compiler(), level, "all.cpp", _runtime(), "-o", "bench.exe"], f"Compiling {folder.name}", work
+        )
 
     def run(self, episode: Episode, *, states: bool = False) -> Trace:
         layout, entries = self.layout, self.program.interface.entries
-        (self.work / "vectors.txt").write_text(as_text(self._vectors(episode)))
+        (self.work / "vectors.txt").write_text(as_text(self._vectors(episode)), encoding="utf-8")
         self._simulate()
         results = np.loadtxt(self.work / "results.txt", np.int64).reshape(*episode.shape, len(episode.calls), -1)
         outputs: dict[str, Ints] = {}
@@ -83,7 +94,12 @@ class VerilatorMachine:
         return Trace(outputs, results[..., layout.status], results[:, :, -1, layout.state] if states else None)
 
     def _simulate(self) -> None:
-        command = [str(self.work / "bench"), "+vectors=vectors.txt", "+results=results.txt", *["+calm"] * self.is_calm]
+        command = [
+            str(self.work / "bench.exe"),
+            "+vectors=vectors.txt",
+            "+results=results.txt",
+            *["+calm"] * self.is_calm,
+        ]
         entries = list(self.program.interface.entries)
         for call, cycles in re.findall(_INTERVAL, run_tool(command, "Simulating the Verilog", self.work)):
             self.intervals[entries[int(call)]] = int(cycles)

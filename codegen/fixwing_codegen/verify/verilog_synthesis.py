@@ -38,7 +38,7 @@ def synthesise(sources: list[str], command: str, work: Path) -> dict[str, int]:
     """The number of cells of each type."""
     script = f"read_verilog {' '.join(sources)}; {command}; tee -q -o cells.json stat -json"
     _run(_YOSYS, ["-p", script], "Synthesising the Verilog", work)
-    return json.loads((work / "cells.json").read_text())["design"]["num_cells_by_type"]
+    return json.loads((work / "cells.json").read_bytes())["design"]["num_cells_by_type"]
 
 
 def _total(cells: dict[str, int], weights: dict[str, int]) -> int:
@@ -69,5 +69,5 @@ def clock(sources: list[str], top: str, work: Path) -> dict[str, Any]:
         "Placing and routing the Verilog",
         work,
     )
-    clocks = json.loads((work / "timing.json").read_text())["fmax"].values()
+    clocks = json.loads((work / "timing.json").read_bytes())["fmax"].values()
     return {"fmax_mhz": round(min(clock["achieved"] for clock in clocks), 1), "fmax_device": _DEVICE}

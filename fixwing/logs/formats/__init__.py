@@ -32,7 +32,7 @@ def open_tables(path: Path, reading: Reading, notes: Notes) -> Iterator[list[Log
         raise FixwingError(f"{path} is a folder, not a log." if path.is_dir() else f"There is no file {path}.")
     if not path.stat().st_size:
         raise FixwingError(f"{path} is empty.")
-    with tempfile.TemporaryDirectory(prefix="fixwing-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="fixwing-", ignore_cleanup_errors=True) as scratch:
         source = LogSource(path, path, reading, notes, Path(scratch))
         form = TEXT
         try:
@@ -45,7 +45,7 @@ def open_tables(path: Path, reading: Reading, notes: Notes) -> Iterator[list[Log
             # The autopilots' libraries print as they go, and raise whatever a damaged file leads them to.
             with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
                 tables = reader(source)
-        except FixwingError:
+        except (FixwingError, ImportError):
             raise
         except Exception as error:
             cause = str(error).partition("\n")[0] or type(error).__name__

@@ -4,7 +4,6 @@ LiteRT trusts its file, and a damaged one can crash it, so it runs in a process 
 """
 
 import base64
-import importlib.util
 import json
 import pickle
 import subprocess
@@ -17,7 +16,7 @@ import onnx
 from onnx.numpy_helper import to_array
 
 from fixwing_codegen.arrays import Floats
-from fixwing_codegen.errors import FixwingError, install_hint
+from fixwing_codegen.errors import FixwingError, NotInstalledError, import_extra, install_hint
 from fixwing_codegen.graph.evaluate import Run, joined, parted, run_length
 from fixwing_codegen.graph.model import FloatModel
 
@@ -31,15 +30,18 @@ def _metadata(proto: onnx.ModelProto, key: str) -> str:
     return next((entry.value for entry in proto.metadata_props if entry.key == key), "")
 
 
-def has_litert() -> bool:
-    return importlib.util.find_spec("ai_edge_litert") is not None
-
-
 def why_not_litert(proto: onnx.ModelProto) -> str:
     """Empty if LiteRT runs the model, or if it came from no .tflite file."""
     if lacking := _metadata(proto, LACKING):
         return f"LiteRT has no kernel for {lacking}."
-    return f"LiteRT is not installed. {install_hint('litert')}." if _is_from_tflite(proto) and not has_litert() else ""
+    try:
+        if _is_from_tflite(proto):
+            import_extra("ai_edge_litert.interpreter", "litert", "Checking against LiteRT")
+    except NotInstalledError:
+        return f"LiteRT is not installed. {install_hint('litert')}."
+    except FixwingError as broken:
+        return str(broken)
+    return ""
 
 
 def runs_in_litert(proto: onnx.ModelProto) -> bool:
