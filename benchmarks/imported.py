@@ -13,14 +13,14 @@ import onnxruntime
 from onnx import helper, numpy_helper
 
 import fixwing
-from benchmarks.pages import SHARED, table, update_section
+from benchmarks.pages import ROOT, table, update_section
 from fixwing.folder.contents import BuildFolder
 from fixwing.model_files.summary import summarize_model
 from fixwing_codegen.graph.interface import SATURATED
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.verify.runner import STATUS, Runner
 
-MODELS = SHARED / "models"
+MODELS = ROOT / "benchmarks" / "models"
 TARGETS = ("c", "cortex-m0", "cortex-m4", "hls")
 
 

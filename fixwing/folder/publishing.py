@@ -89,7 +89,7 @@ class _Destination:
         write_manifest(staged, read_manifest(staged) | {"files": new})
         files = self.written | {file: [*self.written.get(file, ()), digest] for file, digest in new.items()}
         journal = {"files": files, "replaces": self._other_name() or self.journal.get("replaces")}
-        (staged / JOURNAL).write_text(json.dumps(journal), encoding="utf-8")
+        (staged / JOURNAL).write_text(json.dumps(journal), encoding="utf-8", newline="\n")
         outdated = [file for file in self.written.keys() - new.keys() if self._lies_within(file)]
         removed = [file for file in outdated if self._is_ours_to_remove(file)]
         with _undone_on_failure(self.path, [JOURNAL, *changed, *removed, MANIFEST], staged / _FORMER):

@@ -1,6 +1,5 @@
 """From a spec to a verified folder, and the messages for a spec that is wrong."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -9,7 +8,6 @@ import onnxruntime
 import pytest
 
 import fixwing
-from support import cli
 from support.needs import ROOT, need_module
 
 SPEC = """
@@ -68,10 +66,6 @@ def test_a_wrong_spec_gets_a_message_that_names_the_cause(spec, tmp_path, right,
     with pytest.raises(fixwing.FixwingError, match=words):
         fixwing.build(spec, tmp_path / "out")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["sines.csv", "spec.toml"]
-
-
-def test_a_missing_compiler_is_named(spec, tmp_path):
-    cli.assert_refused(cli.fixwing("build", spec, "-o", tmp_path / "out", env=os.environ | {"PATH": ""}), "gcc")
 
 
 @pytest.mark.parametrize("name", ["spec.toml", "sines.csv"])

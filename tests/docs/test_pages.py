@@ -8,7 +8,7 @@ import pytest
 
 import fixwing
 from support import cli
-from support.needs import ROOT, need_hls, need_module, need_shared, need_tool
+from support.needs import ROOT, need_hls, need_module, need_tool
 from support.tflite_cases import small_classifier
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
@@ -39,7 +39,7 @@ def test_the_commands_run(page, tmp_path):
     for name, source in SMALL.items():
         shutil.copy(ROOT / "benchmarks" / "models" / source, tmp_path / name)
     for name, source in OWN.items() if page.name == "own-models.md" else ():
-        shutil.copyfile(need_shared(f"models/{source}"), tmp_path / name)
+        shutil.copyfile(ROOT / "benchmarks" / "models" / source, tmp_path / name)
     if page.name == "quantised-models.md":
         (tmp_path / "model.tflite").write_bytes(small_classifier().converted("int8"))
     if page.name in ("hls.md", "verilog.md"):

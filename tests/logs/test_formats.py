@@ -3,6 +3,7 @@
 import gzip
 import struct
 import zipfile
+from contextlib import closing
 
 import duckdb
 import numpy as np
@@ -104,7 +105,7 @@ def test_ardupilot_agrees_with_pymavlinks_own_decoding(whole):
 
     path = str(need_shared("data/raw_logs/arducopter_log171.bin"))
     expected, stick = [], []
-    with DFReader_binary(path) as log:
+    with closing(DFReader_binary(path)) as log:
         while message := log.recv_match(type=["ATT", "RCIN"]):
             (expected if message.get_type() == "ATT" else stick).append(message)
     data = whole(name=path, inputs=["RCIN.C1"], outputs=["ATT.Roll"])

@@ -1,4 +1,4 @@
-"""A test whose tool or data is absent skips on a user's machine, and fails in CI."""
+"""A test whose tool is absent skips on a user's machine, and fails in CI."""
 
 import importlib.util
 import os
@@ -25,8 +25,9 @@ def need_module(name):
 
 
 def need_shared(relative):
+    """Other people's data is not ours to ship, and CI cannot install it, so there too this skips."""
     path = SHARED / relative
-    return path if path.exists() else absent(f"../shared/{relative} is not beside the checkout")
+    return path if path.exists() else pytest.skip(f"../shared/{relative} is not beside the checkout")
 
 
 def need_hls():

@@ -29,7 +29,9 @@ def simulation_compiler() -> list[str]:
     headers = Path(package.origin).parent / "templates/vivado/ap_types" if package and package.origin else None
     if headers is None or not headers.is_dir():
         raise FixwingError(f"Simulating the hls target needs AMD's headers from hls4ml. {install_hint('fpga')}")
-    return [*host_cpp_compiler("Simulating the hls target"), "-std=c++14", "-isystem", str(headers)]
+    # Two headers that the code does not need declare std::complex in a way that libc++, as on macOS, refuses.
+    left_out = ["-D__AP_INT_SPECIAL_H__", "-D__AP_FIXED_SPECIAL_H__"]
+    return [*host_cpp_compiler("Simulating the hls target"), "-std=c++14", *left_out, "-isystem", str(headers)]
 
 
 class SimulatedMachine(ChildMachine):

@@ -11,7 +11,6 @@ from fixwing_codegen.errors import FixwingError
 from support import cli
 from support.harness import run
 from support.imported import Converted
-from support.needs import need_shared
 
 REFUSED = {
     "empty": "is empty",
@@ -25,13 +24,13 @@ REFUSED = {
 
 
 def generate(name, folder):
-    path = need_shared(f"models/{name}.onnx")
+    path = MODELS / f"{name}.onnx"
     return fixwing.generate(path, folder, calibration=path.with_suffix(".npz"), name="model")
 
 
-@pytest.mark.parametrize("name", [path.stem for path in sorted(MODELS.glob("*.onnx"))] or ["absent"])
+@pytest.mark.parametrize("name", [path.stem for path in sorted(MODELS.glob("*.onnx"))])
 def test_an_export_is_within_its_target(name):
-    path = need_shared(f"models/{name}.onnx")
+    path = MODELS / f"{name}.onnx"
     states = summarize_model(path).states
     assert bool(states) == name.endswith("_stream")
     converted = Converted(path, path.with_suffix(".npz"), states)
@@ -42,7 +41,7 @@ def test_an_export_is_within_its_target(name):
 
 
 def test_the_stream_that_leaves_its_range_is_accurate_with_more_headroom():
-    path, states = need_shared("models/pt_lstm_state_stream.onnx"), {"h0": "hn", "c0": "cn"}
+    path, states = MODELS / "pt_lstm_state_stream.onnx", {"h0": "hn", "c0": "cn"}
     share, excused = worst_share(path, Converted(path, path.with_suffix(".npz"), states, headroom=8).program, states)
     assert share <= 0.005
     assert not excused
@@ -57,7 +56,7 @@ def test_a_bad_file_is_refused_and_leaves_nothing(name, tmp_path):
 
 def test_an_open_length_comes_from_the_samples_or_is_refused(tmp_path):
     assert "time = 9" in " ".join(generate("bad/unresolved_sequence", tmp_path / "out").notes)
-    done = cli.fixwing("generate", need_shared("models/bad/unresolved_sequence.onnx"), "-o", tmp_path / "none")
+    done = cli.fixwing("generate", MODELS / "bad/unresolved_sequence.onnx", "-o", tmp_path / "none")
     cli.assert_refused(done, "'x'", "time")
 
 
