@@ -42,7 +42,7 @@ def _compiler(names: Sequence[str], purpose: str) -> list[str]:
         return [path]
     if command := ziglang(names[0]):
         # Unlike the others, it would use all of this processor's instructions, and write paths into its output.
-        return [*command, "-mcpu=baseline", "-g0"]
+        return [*command, "-mcpu=baseline", "-g0", "-s"]
     unsuited = f" {found[0]} makes no code for this Python ({sysconfig.get_platform()})." if found else ""
     raise FixwingError(
         f"{purpose} needs {' or '.join(names)} on PATH.{unsuited} Install one, or a compiler that comes as a Python"

@@ -1,5 +1,6 @@
 """Finds and runs outside programs, and checks that their input files are there."""
 
+import os
 import shutil
 import signal
 import subprocess
@@ -37,8 +38,11 @@ def run_tool(
     command: Sequence[str | Path], doing: str, cwd: Path | None = None, time_limit_s: int = _TIME_LIMIT_S
 ) -> str:
     """Run with no shell, and return what it printed."""
+    env = {"SOURCE_DATE_EPOCH": "0", **os.environ}  # or a linker for Windows writes the time into its output
     try:
-        done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, errors="replace", timeout=time_limit_s)
+        done = subprocess.run(
+            command, cwd=cwd, env=env, capture_output=True, text=True, errors="replace", timeout=time_limit_s
+        )
     except subprocess.TimeoutExpired as error:
         raise FixwingError(f"{doing} did not finish in {time_limit_s} s.") from error
     except OSError as error:
