@@ -9,7 +9,7 @@ from fixwing.spec.settings import Budget, Settings
 from fixwing_codegen import verify as targets
 from fixwing_codegen.backends.fpga.fit import check_synthesis
 from fixwing_codegen.errors import FixwingError
-from fixwing_codegen.verify.cortex_m import can_emulate
+from fixwing_codegen.verify.cortex_m import require_emulator
 from fixwing_codegen.verify.episodes import standard_episodes
 from fixwing_codegen.verify.thumb_cost import SLOW_MULTIPLY
 from fixwing_codegen.verify.toolchain import Toolchain
@@ -45,9 +45,9 @@ def measure_against_budget(built: BuildFolder, progress: Progress) -> dict[str, 
     """The cost of the microcontroller targets. Raises if any is over its budget."""
     settings, limits = built.settings, built.settings.budget.limits
     names = budgeted_targets(settings)
-    costs = profile_targets(
-        built, () if names == ("c",) and not limits and not can_emulate() else names, None, progress
-    )
+    if names:
+        require_emulator()
+    costs = profile_targets(built, names, None, progress)
     if over := [excess for target, cost in costs.items() for excess in excesses(target, cost, limits, settings.budget)]:
         raise FixwingError(f"Over budget: {'; '.join(over)}.")
     return costs
