@@ -15,6 +15,7 @@ import typer
 
 import fixwing
 from fixwing.families import MODELS
+from fixwing.output.progress import progress_bars
 from fixwing.output.wording import printable
 from fixwing_codegen.errors import FixwingError
 
@@ -40,9 +41,7 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON instead of text
 
 
 def _run(function: str, *arguments: Any, **options: Any) -> Any:
-    from fixwing.output.console import progress_bars
-
-    with progress_bars() as progress:
+    with progress_bars(function) as progress:
         return getattr(fixwing, function)(*arguments, progress=progress, **options)
 
 
@@ -100,7 +99,8 @@ def inspect(
     as_json: AsJson = False,
 ) -> None:
     """List the signals in a log or a model."""
-    summary = fixwing.inspect(file, encoding=encoding, filters=filters or ())
+    with progress_bars("inspect"):
+        summary = fixwing.inspect(file, encoding=encoding, filters=filters or ())
     if as_json:
         _print_json(asdict(summary))
     else:
@@ -124,7 +124,10 @@ def init(
     force: Force = False,
 ) -> None:
     """Write a commented spec to start from."""
-    path = fixwing.init(log, model, output, inputs=inputs or (), outputs=outputs or (), encoding=encoding, force=force)
+    with progress_bars("init"):
+        path = fixwing.init(
+            log, model, output, inputs=inputs or (), outputs=outputs or (), encoding=encoding, force=force
+        )
     print(f"Wrote {path}. Check its inputs and outputs, then build it.")
 
 
@@ -243,7 +246,10 @@ def predict(
     force: Force = False,
 ) -> None:
     """Run the integer code over a log."""
-    predicted = fixwing.predict_with_status(folder, log, output, horizon=horizon, free_run=free_run, force=force)
+    with progress_bars("predict") as progress:
+        predicted = fixwing.predict_with_status(
+            folder, log, output, horizon=horizon, free_run=free_run, force=force, progress=progress
+        )
     print(f"Wrote {len(predicted.values):,} rows to {output}")
     print(
         "Rows with each flag: "

@@ -44,14 +44,17 @@ def build(
         trained = fit(settings, spec_path, jobs, progress)
         program, result = write_code(folder, trained.model, settings, progress, trained.test_runs)
         built = BuildFolder(folder)
+        progress("Verifying", 0.0)
         result.bits = compare_targets(built, comparison_for(built), progress)
         for target, verdict in result.bits.items():
             if not verdict.passed:
                 raise FixwingError(
                     f"The {target} code differs from the reference, which is a fault in Fixwing: {verdict.difference}."
                 )
+        progress("Scoring", 0.0)
         with run_on_host(program) as machine:
             result.assessment = family(settings.model).assess(Runner(program, machine), trained.train, trained.test)
+        progress("Scoring", 1.0)
         result.cost = measure_against_budget(built, progress)
         result.notes += dict.fromkeys(trained.train.notes + trained.test.notes)
         assert result.deviation is not None
@@ -60,5 +63,7 @@ def build(
         )
         if not result.passed:
             raise RequirementsMissed(result)
+        progress("Reporting", 0.0)
         (folder / REPORT).write_text(render_report(result, program, trained.model, trained.test), encoding="utf-8")
+        progress("Reporting", 1.0)
     return result

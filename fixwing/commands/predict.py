@@ -19,6 +19,7 @@ from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.graph.interface import Argument, Signal
 from fixwing_codegen.verify.c import run_on_host
 from fixwing_codegen.verify.runner import Runner
+from fixwing_trainer.data import Progress, no_progress
 
 
 @dataclass
@@ -50,9 +51,12 @@ def predict(
     horizon: int | None = None,
     free_run: int | None = None,
     force: bool = False,
+    progress: Progress = no_progress,
 ) -> Floats:
     """The values of ``predict_with_status``."""
-    return predict_with_status(folder, log, output, horizon=horizon, free_run=free_run, force=force).values
+    return predict_with_status(
+        folder, log, output, horizon=horizon, free_run=free_run, force=force, progress=progress
+    ).values
 
 
 def predict_with_status(
@@ -63,6 +67,7 @@ def predict_with_status(
     horizon: int | None = None,
     free_run: int | None = None,
     force: bool = False,
+    progress: Progress = no_progress,
 ) -> Predicted:
     """The predictions and their flags, also written as CSV if ``output`` is given.
 
@@ -77,8 +82,11 @@ def predict_with_status(
     interface = program.interface
     trained = interface.family is not None
     selection = Selection(**interface.details["data"]) if trained else selection_for(interface, Path(log))
+    progress("Reading the log", 0.0)
     table = load_log(Path(log), selection, interface)
+    progress("Reading the log", 1.0)
     recordings = table.data.recordings
+    progress("Predicting", 0.0)
     with run_on_host(program) as machine:
         parts = family(interface.family).replay(Runner(program, machine), recordings, horizon, free_run)
     rows = np.concatenate([recording.rows for recording in recordings])
@@ -92,6 +100,7 @@ def predict_with_status(
     if half_widths := [part.half_widths for part in parts if part.half_widths is not None]:
         predicted.half_widths = np.full_like(no_values, np.nan)
         predicted.half_widths[rows[first]] = np.concatenate(half_widths)[first]
+    progress("Predicting", 1.0)
     for note in table.data.notes:
         logging.getLogger("fixwing").warning("Note: %s", note)
     if np.isnan(predicted.values).all():
@@ -100,10 +109,12 @@ def predict_with_status(
             f"{max(map(len, recordings)):,} rows, and the model's window does not fill."
         )
     if output is not None:
+        progress("Writing", 0.0)
         kind = FileKind("prediction", b"_predicted")
         with replacing(Path(output), Path(log), *built.sources, kind=kind, force=force) as staged:
             outputs = () if trained else _elements(interface.arguments["out"])
             write_predictions(staged, table, predicted.values, predicted.status_names, outputs, predicted.half_widths)
+        progress("Writing", 1.0)
     return predicted
 
 

@@ -51,6 +51,7 @@ def verify(
     toolchain = Toolchain(cc, cflags, prefers_arm=has_core)
     if toolchain and not any(map(toolchain.suits, settings.targets)):
         raise FixwingError(f"`{toolchain}` suits none of this folder's targets: {', '.join(settings.targets)}.")
+    progress("Verifying", 0.0)
     comparison = comparison_for(built)
     if vectors is not None:
         with replacing(
@@ -89,13 +90,16 @@ def require_tools(settings: Settings, *, counts: bool = False) -> None:
 def compare_targets(
     built: BuildFolder, comparison: Comparison, progress: Progress, toolchain: Toolchain | None = None
 ) -> dict[str, BitVerdict]:
-    progress("Verifying", 0.0)
-    verdicts = {}
+    verdicts, count = dict[str, BitVerdict](), len(built.settings.targets)
+
+    def advance(share: float) -> None:
+        progress("Verifying", (len(verdicts) + share) / count)
+
     for target in built.settings.targets:
         with targets.open_machine(built.program, target, built.path / target, built.symbols, toolchain) as machine:
-            verdicts[target] = comparison.check(machine)
+            verdicts[target] = comparison.check(machine, advance)
         verdicts[target].where = f"with {toolchain}" if toolchain and toolchain.suits(target) else ""
-        progress("Verifying", len(verdicts) / len(built.settings.targets))
+        advance(0.0)
     return verdicts
 
 

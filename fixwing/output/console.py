@@ -1,10 +1,8 @@
-"""What the terminal shows: progress bars and a few lines of verdicts."""
+"""What the terminal shows: a few lines of verdicts and costs."""
 
 import math
 import re
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Any
 
 from fixwing.families.scores import Score
@@ -13,7 +11,6 @@ from fixwing.output.findings import Mark
 from fixwing.output.result import Result
 from fixwing.output.wording import counted, number, printable, quantity, shortened
 from fixwing_codegen.verify.compare import BitVerdict
-from fixwing_trainer.data import Progress, no_progress
 
 _MOST_ROWS = 6
 _LINE = 120
@@ -22,26 +19,6 @@ _LONGEST_SUBJECT = 100
 _MARKS = {"pass": "PASS", "warn": "WARN", "fail": "FAIL", "open": "  - "}
 
 _Row = tuple[Mark, str, str]  # with its subject, and what was found
-
-
-@contextmanager
-def progress_bars() -> Iterator[Progress]:
-    if not sys.stderr.isatty():
-        yield no_progress
-        return
-    import rich.console  # slow to import
-    import rich.progress
-
-    columns = (*rich.progress.Progress.get_default_columns()[:-1], rich.progress.TimeElapsedColumn())
-    with rich.progress.Progress(*columns, console=rich.console.Console(stderr=True), transient=True) as bars:
-        tasks: dict[str, rich.progress.TaskID] = {}
-
-        def advance(task: str, done: float) -> None:
-            if task not in tasks:
-                tasks[task] = bars.add_task(task, total=1.0)
-            bars.update(tasks[task], completed=done)
-
-        yield advance
 
 
 def verdict_lines(result: Result) -> list[str]:

@@ -1,5 +1,6 @@
 """The first verdict: whether a target gives the reference's bits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import cast
 
@@ -34,7 +35,7 @@ class Comparison:
         reference = Reference(program)
         self.expected = [reference.run(episode, states=True) for episode in episodes]
 
-    def check(self, machine: Machine) -> BitVerdict:
+    def check(self, machine: Machine, progress: Callable[[float], None] = lambda _: None) -> BitVerdict:
         """A machine whose state cannot be set from outside says so with ``starts_only_from_init``.
 
         One that shows less than a whole trace has a ``check`` of its own.
@@ -42,7 +43,8 @@ class Comparison:
         if own_check := getattr(machine, "check", None):
             return cast(BitVerdict, own_check(self.episodes))
         steps = 0
-        for episode, expected in zip(self.episodes, self.expected, strict=True):
+        for done, (episode, expected) in enumerate(zip(self.episodes, self.expected, strict=True)):
+            progress(done / len(self.episodes))
             if episode.state is not None and getattr(machine, "starts_only_from_init", False):
                 continue
             steps += int(np.prod(episode.shape))
