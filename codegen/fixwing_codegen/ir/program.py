@@ -40,9 +40,14 @@ class Port:
     def encode(self, values: Floats) -> Ints:
         """The nearest codes, saturated. As in NAME_float.h, NaN and the infinities give the type's least code."""
         lo, hi = self.input_ends if self.buffer.kind == "input" else (self.lo, self.hi)
+        # In place, since on a long log fresh memory costs more than the arithmetic.
         with np.errstate(over="ignore"):
-            codes = np.clip(np.floor((values - self.offset) / self.scale + 0.5), lo, hi)
-        return np.where(np.isfinite(values), codes, self.missing).astype(np.int64)
+            codes = np.subtract(values, self.offset, dtype=float)
+            codes /= self.scale
+        codes += 0.5
+        np.clip(np.floor(codes, out=codes), lo, hi, out=codes)
+        np.copyto(codes, self.missing, where=~np.isfinite(values))
+        return codes.astype(np.int64)
 
     def decode(self, codes: Ints) -> Floats:
         return self.offset + self.scale * codes

@@ -321,11 +321,11 @@ def is_class(interface: Interface, signal: Signal) -> bool:
 def distance(signal: Signal, a: Floats, b: Floats) -> Floats:
     """For an angle, by the shorter way round. A value that is not a number is far from everything."""
     with np.errstate(invalid="ignore"):
-        apart = np.abs(a - b)
+        apart = np.subtract(a, b, dtype=float)
         if signal.wraps:
             turn = signal.wraps[1] - signal.wraps[0]
-            apart = np.abs(apart - turn * np.round(apart / turn))
-    return np.fmin(apart, 1e38)
+            apart -= turn * np.round(apart / turn)
+    return np.fmin(np.abs(apart, out=apart), 1e38, out=apart)
 
 
 def signal_title(argument: str, signal: Signal) -> str:

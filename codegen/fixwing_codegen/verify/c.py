@@ -72,7 +72,7 @@ class LoadedMachine:
         self.program, self._ffi = program, cffi.FFI()
         for name, text in render_for_host(program).items():
             (work / name).write_text(text, encoding="utf-8")
-        flags = ["-std=c99", "-O2", "-shared", "-fPIC", "-o", str(work / "model.so")]
+        flags = ["-std=c99", "-O2", "-ftree-vectorize", "-shared", "-fPIC", "-o", str(work / "model.so")]
         run_tool([host_compiler(), *flags, *driver_sources(program, work, work)], "Compiling the model")
         self._ffi.cdef("void fixwing_play(int32_t *, int32_t *, int32_t *, int32_t *, int32_t *);")
         self._library: Any = self._ffi.dlopen(str(work / "model.so"))

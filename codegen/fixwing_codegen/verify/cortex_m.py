@@ -3,6 +3,7 @@
 import importlib.util
 import shutil
 import sys
+import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -151,8 +152,11 @@ class Image(Linked):
         for base in (registers.UC_ARM_REG_R9, registers.UC_ARM_REG_R10):
             cpu.reg_write(base, self.offset_table)
         cpu.reg_write(registers.UC_ARM_REG_LR, _RETURN | 1)
+        # Unicorn's own timeout polls the clock, which adds a third to the CPU time.
+        watchdog = threading.Timer(time_limit_s, cpu.emu_stop)
         try:
-            cpu.emu_start(self.symbols[function][0] | 1, _RETURN, timeout=time_limit_s * 1_000_000)
+            watchdog.start()
+            cpu.emu_start(self.symbols[function][0] | 1, _RETURN)
             if cpu.reg_read(registers.UC_ARM_REG_PC) != _RETURN:
                 raise FixwingError(f"The code did not return in {time_limit_s} s on the emulated {self.core.name}.")
             for start, array in zip(starts, arrays, strict=False):
@@ -161,6 +165,7 @@ class Image(Linked):
             place = self.function_at(cpu.reg_read(registers.UC_ARM_REG_PC))
             raise FixwingError(f"The code faulted on the emulated {self.core.name}, in {place}: {error}") from error
         finally:
+            watchdog.cancel()
             cpu.mem_unmap(_ARRAYS, starts[-1] - _ARRAYS)
 
 

@@ -26,6 +26,7 @@ _OPS = [
     *("read", "write", "commit", "tally", "linear", "copy", "affine", "clip", "round", "power"),
     *(*nodes.ELEMENTWISE, *nodes.FUNCTIONS, *nodes.REDUCTIONS),
 ]
+_PANEL = 8  # rows of a layer that are summed together
 _SIGNATURE = """void fixwing_simulate(int32_t *, int32_t, int32_t *, double *, double *, double *, int64_t, double *,
     double *, double *);"""
 
@@ -81,7 +82,7 @@ class CompiledGraph:
             case nodes.Source() | nodes.Constant():
                 return
             case nodes.Linear():
-                op, numbers = "linear", (node.bias, *(part.T for part in np.split(node.weights, node.groups)))
+                op, numbers = "linear", (_panels(node),)
             case nodes.Affine():
                 op, numbers = "affine", (node.gain, node.shift)
             case nodes.Clip() | nodes.Quantize() if node.low is not None:
@@ -115,6 +116,13 @@ class CompiledGraph:
         self._code.append([_OPS.index(op), start, size, operands[0].size if operands else 0, *places, numbers, *layer])
 
 
+def _panels(layer: nodes.Linear) -> Floats:
+    """[groups, panels, 1 + columns, rows of a panel], with the biases first."""
+    rows = np.column_stack([layer.bias, layer.weights]).reshape(layer.groups, len(layer.bias) // layer.groups, -1)
+    padded = np.pad(rows, ((0, 0), (0, -rows.shape[1] % _PANEL), (0, 0)))
+    return padded.reshape(layer.groups, -1, _PANEL, rows.shape[2]).swapaxes(2, 3)
+
+
 class _Table:
     """Arrays end to end. Time steps share their weights, so an equal one is kept once."""
 
@@ -139,7 +147,7 @@ def _interpreter() -> tuple[Any, Any]:
     atexit.register(held.close)
     work = Path(held.enter_context(tempfile.TemporaryDirectory(prefix="fixwing-")))
     source, binary = work / "float_graph.c", work / "float_graph.so"
-    source.write_text(render_template("verify/float_graph.c.jinja", ops=_OPS))
+    source.write_text(render_template("verify/float_graph.c.jinja", ops=_OPS, panel=_PANEL))
     flags = ["-std=c99", "-O3", "-fno-trapping-math", "-fno-math-errno", "-shared", "-fPIC"]
     run_tool([host_compiler(), *flags, source, "-o", binary, "-lm"], "Compiling the float model")
     ffi.cdef(_SIGNATURE)
