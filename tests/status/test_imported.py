@@ -69,6 +69,16 @@ def test_inputs_in_range_that_drive_a_state_far_are_followed_or_flagged(tmp_path
     assert status[-1] == 0
 
 
+def test_a_wide_state_that_never_settles_has_room_beyond_its_samples(tmp_path):
+    samples = uniform(4000, 1, 1)
+    farthest = np.abs(np.cumsum(samples)).max()
+    converted = Converted(integrator(tmp_path), save_samples(tmp_path, x=samples), {"h": "ho"})
+    probe = np.full(round(16 * farthest), 0.5)
+    got, status = converted.run(probe, as_one_run=True)
+    assert "state (wide)" in converted.notes and not status.any()
+    assert np.abs(got[:, 0] - np.cumsum(probe)).max() < 0.01 * farthest
+
+
 def test_a_counter_holds_the_range_of_its_own_log(tmp_path):
     amps = 10 + normal(12_000, scale=0.5).astype(float)
     (log := tmp_path / "log.csv").write_text(as_csv(amps=amps))

@@ -9,6 +9,7 @@ from fixwing_codegen.arrays import Floats
 from fixwing_codegen.graph.evaluate import Run, joined, parted
 from fixwing_codegen.graph.graph import Graph
 from fixwing_codegen.graph.interface import Format
+from fixwing_codegen.graph.nodes import Function
 from fixwing_codegen.graph.ranges import Ranges
 from fixwing_codegen.quantize.calibrate import channels
 
@@ -55,6 +56,22 @@ def stretched(graph: Graph, runs: Sequence[Run], seen: Ranges, wider: Ranges) ->
         gains = np.nan_to_num(np.where(is_above, up, down), nan=1.0, posinf=1.0, neginf=1.0)
         rows[name] = np.clip(mean + (values - mean) * gains, wider.low[ids], wider.high[ids])
     return parted(rows, runs)
+
+
+def with_room_for_state(graph: Graph, ranges: Ranges, growth: float) -> Ranges:
+    """So many times as wide, for the state and for all that follows from it short of an activation.
+
+    A cell that the samples never set counting shows little of how far it can go.
+    """
+    grows = np.zeros(graph.size, bool)
+    grows[graph.state_ids] = True
+    for node in graph.nodes:
+        if not isinstance(node, Function) and any(grows[ids].any() for ids in node.operands):
+            grows[node.ids] = True
+    reach = np.zeros(graph.size)
+    np.subtract(ranges.high, ranges.low, out=reach, where=grows & (ranges.high > ranges.low))
+    reach *= (growth - 1) / 2
+    return replace(ranges, low=ranges.low - reach, high=ranges.high + reach)
 
 
 def _margins(lows: Floats, highs: Floats) -> Floats:

@@ -10,6 +10,7 @@ from fixwing_codegen.arrays import Floats
 from fixwing_codegen.bound import Prover
 from fixwing_codegen.compile.closed_loop import sensors
 from fixwing_codegen.compile.costs import Cost, work_by_stage
+from fixwing_codegen.compile.envelope import with_room_for_state
 from fixwing_codegen.compile.memory import Memory
 from fixwing_codegen.compile.narrowing import narrow, weights_by_stage
 from fixwing_codegen.compile.probe import Probe
@@ -60,7 +61,7 @@ class Choices:
 
     levels: Mapping[str, int] = field(default_factory=dict)  # as in ``Precision``
     floors: Mapping[str, float] = field(default_factory=dict)
-    is_roomy: bool = False  # the formats hold what constant inputs lead to
+    is_roomy: bool = False  # the formats hold what constant inputs lead to, or more of a state that never settles
     byte_stages: Sequence[str] = ()
     covers_box: bool = False  # the formats hold what any input in the calibrated range can lead to
 
@@ -95,6 +96,9 @@ class Fitter:
         self.calibrations = {False: self._calibration(ranges) if made.fitting else usual}  # by ``is_roomy``
         if made.settled:
             self.calibrations[True] = self._calibration(_covering(graph, ranges, made.settled, _MOST_GROWTH))
+        self._never_settles = bool(graph.states) and model.interface.family is None and self.memory.settling is None
+        if self._never_settles:
+            self.calibrations[True] = self._calibration(with_room_for_state(graph, ranges, _MOST_GROWTH))
         self.examiner = Examiner(model, graph, tolerances, spreads)
         runs, is_synthetic = _probe(graph, samples, self.steps), samples is model.calibration
         self.probe = Probe(self.examiner.yardstick(runs, by_runtime=False, is_synthetic=is_synthetic), samples)
@@ -197,13 +201,16 @@ class Fitter:
     def _with_room(self, plain: Candidate) -> Candidate:
         """Room for what constant inputs lead to costs bits. Where a wide state cannot spare them, a flag must do."""
         is_cramped = any(e.kind == HOLDS and e.judged_steps < e.steps for e in plain.outcome.errors)
-        if is_cramped and True in self.calibrations:
-            for levels in (plain.choices.levels, {**plain.choices.levels, "state": WIDE}):
-                choices = replace(plain.choices, levels=levels, is_roomy=True)
-                program = self._lower(self.graph, choices)
-                outcome = self.stress.outcome(program) if self.probe.error(program) <= 1 else None
-                if outcome and outcome.share_of_allowed <= _AIM_STRESS:
-                    return self._judged(choices, program, outcome)
+        options = [plain.choices.levels, {**plain.choices.levels, "state": WIDE}] if is_cramped else []
+        if self._never_settles:
+            # No room is ever enough, so none is worth more instructions. But one clamp holds its flag until init.
+            options = [plain.choices.levels] if plain.choices.levels.get("state") == WIDE else []
+        for levels in options if True in self.calibrations else ():
+            choices = replace(plain.choices, levels=levels, is_roomy=True)
+            program = self._lower(self.graph, choices)
+            outcome = self.stress.outcome(program) if self.probe.error(program) <= 1 else None
+            if outcome and outcome.share_of_allowed <= _AIM_STRESS:
+                return self._judged(choices, program, outcome)
         return plain
 
     def _widened(self, start: Mapping[str, int]) -> Candidate:
