@@ -4,6 +4,7 @@ import json
 import re
 from itertools import pairwise
 
+import fmpy
 import numpy as np
 import pytest
 
@@ -21,7 +22,11 @@ def built(tmp_path_factory):
     folder, model = tmp_path_factory.mktemp("quantised"), Model()
     model.give(model.dense(model.op("RESHAPE", model.conv(model.input((1, 4, 1, 3)), (40, 3, 1, 3)), [1, 160]), 160, 2))
     (folder / "net.tflite").write_bytes(content := model.converted("int8"))
-    return folder / "out", content, fixwing.generate(folder / "net.tflite", folder / "out", targets=["c", "cortex-m4"])
+    return (
+        folder / "out",
+        content,
+        fixwing.generate(folder / "net.tflite", folder / "out", targets=["c", "cortex-m4", "fmu"]),
+    )
 
 
 def test_a_layer_is_an_exact_dot_and_one_high_multiply(built):
@@ -58,6 +63,22 @@ def test_the_code_takes_and_gives_the_models_own_codes(built):
     assert set(signal["scale"]) == {step} and set(signal["offset"]) == {-step * zero_point}
 
 
+@pytest.mark.parametrize(("value", "is_trusted"), [("-1e3f", 1), ("NAN", 0), ("-INFINITY", 0)])
+def test_the_example_trusts_the_least_code_and_no_nan(built, value, is_trusted):
+    body = f"""float values[12] = {{0}}, outputs[2]; int net_example_start(void), net_example_sample(const float *, float *);
+        values[7] = {value};
+        printf("%d", net_example_start() + net_example_sample(values, outputs));"""
+    assert int(run_main(built[0] / "c", ["net"], body, [built[0] / "c/net_example.c", *STRICT])) == 1 + is_trusted
+
+
+def test_the_unit_for_simulators_flags_a_nan(built):
+    path = str(built[0] / "fmu/net.fmu")
+    names = [own.name for own in fmpy.read_model_description(path).modelVariables if own.causality == "input"]
+    for value, is_flagged in ((-1e3, False), (np.nan, True)):
+        values = dict.fromkeys(names, 0.0) | {names[7]: value}
+        assert bool(fmpy.simulate_fmu(path, stop_time=2, start_values=values)["status"][-1]) == is_flagged
+
+
 def test_flash_and_ram_are_printed_with_no_compiler(built, tmp_path):
     folder, _, result = built
     assert re.search(r"cortex-m4 +about [\d,]+ B flash, [\d,]+ B RAM", "\n".join(verdict_lines(result)))
@@ -70,7 +91,7 @@ def test_flash_and_ram_are_printed_with_no_compiler(built, tmp_path):
 
 def test_verify_and_predict_need_only_the_folder(built, tmp_path):
     result = fixwing.verify(built[0])
-    assert result.passed and len(result.bits) == 2 and result.error.signals[0].reference == "LiteRT"
+    assert result.passed and len(result.bits) == 3 and result.error.signals[0].reference == "LiteRT"
     rows = np.random.default_rng(0).normal(size=(20, 3))
     np.savetxt(tmp_path / "log.csv", rows, delimiter=",", header="a,b,c", comments="")
     predicted = fixwing.predict(built[0], tmp_path / "log.csv")

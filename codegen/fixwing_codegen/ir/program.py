@@ -22,9 +22,7 @@ class Port:
     hi: Ints
     valid_lo: Ints  # the calibrated or declared range, in codes
     valid_hi: Ints
-    has_every_code: bool = (
-        False  # a quantised model's: each code from ``lo`` to ``hi`` is a value, even the type's least
-    )
+    has_every_code: bool = False  # a quantised model's: each code from ``lo`` to ``hi`` is a value
 
     @property
     def missing(self) -> int:
@@ -36,6 +34,11 @@ class Port:
         return (
             (int(self.lo.min()), int(self.hi.max())) if self.has_every_code else (self.missing + 1, -self.missing - 1)
         )
+
+    @property
+    def has_no_spare_code(self) -> bool:
+        """Even the type's least code is a value, so none can stand for NaN."""
+        return self.input_ends[0] == self.missing
 
     def encode(self, values: Floats) -> Ints:
         """The nearest codes, saturated. As in NAME_float.h, NaN and the infinities give the type's least code."""

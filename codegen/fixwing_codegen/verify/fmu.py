@@ -103,7 +103,8 @@ class Unit:
         """The inputs, and the reference's outputs and status, as [runs, ticks, variables]."""
         ports, values = self.program.arguments, dict[str, Floats]()
         for name, codes in episode.inputs.items():
-            values[name] = np.where(codes == ports[name].missing, np.nan, ports[name].decode(codes))
+            is_missing = (codes == ports[name].missing) & (not ports[name].has_no_spare_code)
+            values[name] = np.where(is_missing, np.nan, ports[name].decode(codes))
         trace = Reference(self.program).run(replace(episode, inputs={n: ports[n].encode(x) for n, x in values.items()}))
         values |= {name: ports[name].decode(codes) for name, codes in trace.outputs.items()}
         given, wanted = (
