@@ -65,6 +65,15 @@ def test_with_too_many_registers_reserved_the_compiler_says_what_to_do(tmp_path,
         run(GCC, *flags, "-c", sources("cortex-m4")[1], cwd=tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("target", "flags"),
+    [("cortex-m0", "-O2 -ffixed-r8"), ("cortex-m55", "-Os -ffixed-r8"), ("cortex-m55", "-O0 -ffixed-r5")],
+)
+def test_reserving_a_register_that_the_assembly_names_stops_the_compile(tmp_path, sources, target, flags):
+    with pytest.raises(AssertionError, match="do not reserve"):
+        run(GCC, "-mthumb", f"-mcpu={target}", *flags.split(), "-c", sources(target)[1], cwd=tmp_path)
+
+
 def test_constraints_follow_from_the_instructions():
     instructions = [
         "ldm %[w]!, {r2, lr}",
