@@ -43,15 +43,18 @@ def build(
         trained = fit(settings, spec_path, jobs, progress)
         program, result = write_code(folder, trained.model, settings, progress, trained.test_runs)
         built = BuildFolder(folder)
+        progress("Verifying", 0.0)
         result.bits = compare_targets(built, comparison_for(built), progress)
         for target, verdict in result.bits.items():
             if not verdict.passed:
                 raise FixwingError(
                     f"The {target} code differs from the reference, which is a fault in Fixwing: {verdict.difference}."
                 )
+        progress("Scoring", 0.0)
         with run_on_host(program) as machine:
             chosen = family(program.interface.family)
             result.assessment = chosen.assess(Runner(program, machine), trained.train, trained.test)
+        progress("Scoring", 1.0)
         result.search = trained.search
         try:
             result.cost = measure_against_budget(built, progress)
@@ -66,5 +69,7 @@ def build(
         )
         if not result.passed:
             raise RequirementsMissed(result)
+        progress("Reporting", 0.0)
         write_report(folder, render_report(result, program, trained.model, trained.test))
+        progress("Reporting", 1.0)
     return result

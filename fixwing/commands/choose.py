@@ -16,8 +16,9 @@ from fixwing.commands.profile import BUDGET_UNITS, budgeted_targets, excesses, p
 from fixwing.commands.verify import require_tools
 from fixwing.folder.contents import BuildFolder
 from fixwing.spec.file import Spec
+from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.graph.model import FloatModel
-from fixwing_codegen.verify.cortex_m import can_emulate
+from fixwing_codegen.verify.cortex_m import require_emulator
 from fixwing_trainer.data import Progress, no_progress
 
 Fitted = TypeVar("Fitted")
@@ -61,7 +62,7 @@ def _check_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_
     targets = budgeted_targets(spec)
     on_m4 = "c" if targets == ("c",) else _M4
     limits = {target: spec.budget.limits for target in targets if spec.budget.limits}
-    if has_default and can_emulate():
+    if has_default and _can_emulate():
         limits[on_m4] = limits.get(on_m4, {}) | {"instructions": DEFAULT_INSTRUCTIONS}
     elif has_default and trial.instructions > DEFAULT_INSTRUCTIONS:
         raise OverBudget("Over budget, by its estimate.", trial.instructions / DEFAULT_INSTRUCTIONS)
@@ -77,6 +78,14 @@ def _check_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_
     if over:
         times = max(costs[target][key] / limit for target, own in limits.items() for key, limit in own.items())
         raise OverBudget(f"Over budget: {'; '.join(over)}.", times)
+
+
+def _can_emulate() -> bool:
+    try:
+        require_emulator()
+    except FixwingError:
+        return False
+    return True
 
 
 def _measure(job: Job) -> str:

@@ -22,9 +22,7 @@ class Port:
     hi: Ints
     valid_lo: Ints  # the calibrated or declared range, in codes
     valid_hi: Ints
-    has_every_code: bool = (
-        False  # a quantised model's: each code from ``lo`` to ``hi`` is a value, even the type's least
-    )
+    has_every_code: bool = False  # a quantised model's: each code from ``lo`` to ``hi`` is a value
 
     @property
     def missing(self) -> int:
@@ -37,12 +35,22 @@ class Port:
             (int(self.lo.min()), int(self.hi.max())) if self.has_every_code else (self.missing + 1, -self.missing - 1)
         )
 
+    @property
+    def has_no_spare_code(self) -> bool:
+        """Even the type's least code is a value, so none can stand for NaN."""
+        return self.input_ends[0] == self.missing
+
     def encode(self, values: Floats) -> Ints:
         """The nearest codes, saturated. As in NAME_float.h, NaN and the infinities give the type's least code."""
         lo, hi = self.input_ends if self.buffer.kind == "input" else (self.lo, self.hi)
+        # In place, since on a long log fresh memory costs more than the arithmetic.
         with np.errstate(over="ignore"):
-            codes = np.clip(np.floor((values - self.offset) / self.scale + 0.5), lo, hi)
-        return np.where(np.isfinite(values), codes, self.missing).astype(np.int64)
+            codes = np.subtract(values, self.offset, dtype=float)
+            codes /= self.scale
+        codes += 0.5
+        np.clip(np.floor(codes, out=codes), lo, hi, out=codes)
+        np.copyto(codes, self.missing, where=~np.isfinite(values))
+        return codes.astype(np.int64)
 
     def decode(self, codes: Ints) -> Floats:
         return self.offset + self.scale * codes

@@ -77,7 +77,8 @@ def run_on_host(program: Program) -> Iterator[LoadedMachine]:
     with work_folder() as work:
         for name, text in render_for_host(program).items():
             (work / name).write_text(text, encoding="utf-8")
-        library = compile_library(["-O2", *driver_sources(program, work, work)], work, "Compiling the model")
+        sources = driver_sources(program, work, work)
+        library = compile_library(["-O2", "-ftree-vectorize", *sources], work, "Compiling the model")
         with loaded(library, _PLAY) as (ffi, functions):
             yield LoadedMachine(program, ffi, functions)
 
