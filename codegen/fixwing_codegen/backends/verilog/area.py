@@ -9,8 +9,9 @@ from fixwing_codegen.backends.verilog.packing import ArrayShape
 DSP_LUTS = 40  # what a multiplier is taken to be worth
 TABLE_LUTS = 130
 PARKING_LUTS = 24  # a row's RAM of partial sums
-_CONTROL_LUTS = 1.5  # a bit of a control signal, which shares its column of the schedule
-_SMALL_MULTIPLEXERS = (0, 0, 1, 1, 1, 2, 2, 2.6)  # a bit, by the number of inputs
+RAM_PORT_INPUTS = 3  # of a multiplexer, which cost as much as to read a state's RAM
+_CONTROL_LUTS = 2.0  # a bit of a control signal, which shares its column of the schedule
+_SMALL_MULTIPLEXERS = (0, 0, 0.7, 1, 1.3, 2, 2.3, 3)  # a bit, by the number of inputs
 
 
 class OperandShape(NamedTuple):
@@ -31,6 +32,8 @@ def unit_luts(kind: Kind, bits: int, operands: Sequence[OperandShape]) -> float:
     match kind.op:
         case "multiply" | "lookup":
             return DSP_LUTS + TABLE_LUTS * bool(kind.table)
+        case "copy":
+            return 0
         case "add":
             return 1 if has_constant else widest
         case "subtract":
@@ -43,13 +46,18 @@ def unit_luts(kind: Kind, bits: int, operands: Sequence[OperandShape]) -> float:
             return comparison + bits
         case "shift" | "bit_length":
             return 3 * widest
+        # These two partly share the LUTs of the multiplexer after them. A constant may need only a flip-flop's reset.
+        case "select":
+            return bits * (0.25 if has_constant else 0.7) + 1
+        case "clamp":
+            return bits * 0.7 + 2
     return bits + 2
 
 
 def multiplexer_luts(bits: int, variables: int, constants: int) -> float:
     """One constant is free, since a flip-flop can be set or reset. Several make one more input."""
     inputs = variables + (constants > 1)
-    each = _SMALL_MULTIPLEXERS[inputs] if inputs < len(_SMALL_MULTIPLEXERS) else 0.45 * inputs
+    each = _SMALL_MULTIPLEXERS[inputs] if inputs < len(_SMALL_MULTIPLEXERS) else 0.5 * inputs
     table = min(bits, 2 * (constants - 1)) if constants else 0
     control = (variables - 1).bit_length() + constants.bit_length() if variables + constants > 1 else 0
     return bits * each + table + _CONTROL_LUTS * control

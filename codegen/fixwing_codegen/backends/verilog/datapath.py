@@ -26,6 +26,7 @@ from fixwing_codegen.backends.verilog.routing import Register, RegisterLoad, Sta
 from fixwing_codegen.backends.verilog.schedule import Schedule, Timetable, Unit
 from fixwing_codegen.backends.verilog.state_rams import state_rams
 from fixwing_codegen.ir.expr import Table
+from fixwing_codegen.ir.interval import Interval
 
 _OPERANDS = {"select": ("condition", "a", "b"), "multiply": ("a", "b", "addend"), "check": ("x", "lo", "hi")}
 _NARROW_RESULTS = {"less": 2, "equal": 2, "check": 1, "bit_length": 6}
@@ -113,6 +114,7 @@ class Datapath:
         self.rams = state_rams(ports.program, schedule, netlist, self._result_value)
         self.in_ram: dict[str, tuple[StateRam, int]] = {}  # by the name that an element's register would have
         self.words: dict[Word, Net] = {}
+        self.limited: dict[tuple[Word, int], tuple[Net, str]] = {}  # clamped states, each with its expression
         self._name_words()
         self.preparation = self._preparation(schedule.timetables[PREPARE]) if PREPARE in schedule.timetables else None
         netlist.nets += self.words.values()
@@ -179,7 +181,15 @@ class Datapath:
             return self._result_value(table, x)
         if ram := self.rams.get(word.buffer):
             return Stored(ram, word.element, x.wiring)
-        return Value(self.words[word], x.wiring, word.bits, None)
+        net = self._limited(word, x.limit) if x.limit else self.words[word]
+        return Value(net, x.wiring, net.bits, None)
+
+    def _limited(self, word: Word, bits: int) -> Net:
+        if (word, bits) not in self.limited:
+            state = self.words[word]
+            net = self.netlist.net(f"{state}_limited", bits)
+            self.limited[word, bits] = net, state.clamped(*Interval.signed(bits).hull, bits)
+        return self.limited[word, bits][0]
 
     def _result_value(self, table: Timetable, x: Ref) -> Value:
         op = x.source

@@ -10,6 +10,7 @@ from fixwing_codegen.ir.expr import Table
 from fixwing_codegen.ir.stages import Stage
 
 FACTOR_BITS = 18  # signed; one DSP block on every common FPGA
+SMALLEST_RAM = 5  # elements; fewer are cheaper as registers behind a multiplexer
 PREPARE = "(prepare)"  # stands beside the entry points' names, for the part of the step that is done between samples
 
 
@@ -34,7 +35,7 @@ class Kind(NamedTuple):
         return self.op in ("multiply", "lookup")
 
 
-MAC, ADD = Kind("mac"), Kind("add")
+MAC, ADD, COPY = Kind("mac"), Kind("add"), Kind("copy")
 MULTIPLY = Kind("multiply")  # a * b + an addend
 
 
@@ -72,6 +73,7 @@ class Wiring(NamedTuple):
 class Ref(NamedTuple):
     source: "Op | Word"
     wiring: Wiring = Wiring()
+    limit: int | None = None  # the bits that a state is clamped to as it is read, before the wiring
 
 
 Operand = Ref | int
@@ -134,7 +136,7 @@ def width(x: Operand) -> int:
     if isinstance(x, int):
         return max(x, -x - 1).bit_length() + 1
     right, keep, left = x.wiring
-    return left + (max(x.source.bits - right, 1) if keep is None else keep + 1)
+    return left + (max((x.limit or x.source.bits) - right, 1) if keep is None else keep + 1)
 
 
 def shifted(x: Operand, left: int) -> Operand:
@@ -142,7 +144,7 @@ def shifted(x: Operand, left: int) -> Operand:
     if isinstance(x, int):
         return x << left if left >= 0 else x >> -left
     total = x.wiring.left + left
-    return Ref(x.source, Wiring(x.wiring.right + max(-total, 0), x.wiring.keep, max(total, 0)))
+    return x._replace(wiring=Wiring(x.wiring.right + max(-total, 0), x.wiring.keep, max(total, 0)))
 
 
 def limbs(x: Operand) -> list[Operand]:
@@ -154,7 +156,7 @@ def limbs(x: Operand) -> list[Operand]:
     if isinstance(x, int):
         low = x & ((1 << size) - 1)
     else:
-        low = Ref(x.source, x.wiring._replace(keep=size - x.wiring.left)) if x.wiring.left < size else 0
+        low = x._replace(wiring=x.wiring._replace(keep=size - x.wiring.left)) if x.wiring.left < size else 0
     return [low, *limbs(shifted(x, -size))]
 
 

@@ -7,6 +7,7 @@ import heapq
 from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple
 
 from fixwing_codegen.backends.verilog.flow import Wiring
@@ -14,6 +15,7 @@ from fixwing_codegen.backends.verilog.nets import Field, Net, Netlist, index_bit
 from fixwing_codegen.ir.buffer import Buffer
 
 _LONGEST_DELAY_LINE, _MOST_TAPS = 8, 2
+_LONGEST_QUEUE = 4
 
 
 class Value(NamedTuple):
@@ -128,19 +130,19 @@ def route(
         register.preset = netlist.field(f"{net}_preset", values, quiet=kept), literals[0]
     elif len(literals) > 1 and chosen:
         name = netlist.name(f"{net}_constant")
-        register.constants = Constants(name, literals, _selection(netlist, name, constants, literals))
+        register.constants = Constants(name, literals, selection(netlist, name, constants, literals))
         chosen |= dict.fromkeys(constants, name)
     else:
         chosen |= constants
     register.choices = list(dict.fromkeys(chosen[cycle] for cycle in sorted(chosen)))
     if len(register.choices) > 1:
-        register.select = _selection(netlist, net.name, chosen, register.choices)
+        register.select = selection(netlist, net.name, chosen, register.choices)
     if chosen and (holds or kept):
         register.load = netlist.field(f"{net}_load", dict.fromkeys(chosen, 1), quiet=kept)
     return register
 
 
-def _selection(netlist: Netlist, name: str, chosen: dict[int, str], choices: list[str]) -> Field:
+def selection(netlist: Netlist, name: str, chosen: dict[int, str], choices: list[str]) -> Field:
     numbers = {choice: number for number, choice in enumerate(choices)}
     return netlist.field(f"{name}_select", {cycle: numbers[choice] for cycle, choice in chosen.items()}, quiet=())
 
@@ -204,9 +206,43 @@ def _keep(netlist: Netlist, register: Register, source: Net, waits: dict[int, Va
         taps = [netlist.net(f"{register.net}_delay{k + 1}", bits, low) for k in range(longest)]
         register.delay_lines.append(DelayLine(kept, taps))
         return {cycle: taps[delay - 1] for cycle, delay in delays.items()}
-    out = netlist.net(name, bits, low)
-    register.stores.append(ResultStore(netlist.name(f"{out}_ram"), kept, out, slots_for(netlist, out.name, made)))
-    return dict.fromkeys(waits, out)
+
+    def store(source: str, made: dict[int, int]) -> dict[int, Net]:
+        out = netlist.net(name, bits, low)
+        register.stores.append(ResultStore(netlist.name(f"{out}_ram"), source, out, slots_for(netlist, out.name, made)))
+        return dict.fromkeys(made, out)
+
+    if slots <= _LONGEST_QUEUE and (queue := _queue(made, slots)):
+        for place in queue:
+            nets = store(kept, place)
+            kept = register.stores[-1].out.whole
+        return nets
+    if slots == 2:  # one more input to the multiplexer costs less than a RAM
+        slot_of = _allot_slots(_last_reads(made))
+        first, second = ({read: at for read, at in made.items() if slot_of[at] == slot} for slot in range(slots))
+        return store(kept, first) | store(kept, second)
+    return store(kept, made)
+
+
+def _queue(made: dict[int, int], length: int) -> list[dict[int, int]] | None:
+    """A row of registers takes no LUT, if the values leave in the order that they came and have time to get through.
+
+    For each register, the cycle that writes each value, by the cycle that reads it.
+    """
+    places: list[dict[int, int]] = [{} for _ in range(length)]
+    free = [0] * length
+    for first, last in sorted(_last_reads(made).items()):
+        moves = [first]
+        for place in range(1, length):
+            moves.append(max(moves[-1] + 1, free[place]))
+        reads = [read for read, at in made.items() if at == first]
+        if first < free[0] or moves[-1] >= min(reads):
+            return None
+        for place, (entered, left) in enumerate(pairwise(moves)):
+            places[place][left] = entered
+        places[-1] |= dict.fromkeys(reads, moves[-1])
+        free = [*moves[1:], last]
+    return places
 
 
 def slots_for(netlist: Netlist, name: str, made: dict[int, int]) -> Slots:

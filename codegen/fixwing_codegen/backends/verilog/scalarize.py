@@ -10,10 +10,12 @@ from fixwing_codegen.arrays import Ints
 from fixwing_codegen.backends.glossary import Glossary
 from fixwing_codegen.backends.verilog.flow import (
     ADD,
+    COPY,
     FACTOR_BITS,
     MAC,
     MULTIPLY,
     PREPARE,
+    SMALLEST_RAM,
     Flow,
     InputTest,
     Kind,
@@ -59,6 +61,8 @@ def scalarize(program: Program, split: Split | None = None) -> dict[str, Flow]:
     dots = (stage for stages in program.functions.values() for stage in stages if isinstance(stage, Dot))
     new_maker = partial(_Scalarizer, {}, Glossary(program), {view.buffer for dot in dots for view in dot.x})
     makers = {name: new_maker() for name in program.interface.entries}
+    for name, entry in program.interface.entries.items():
+        makers[name].streams_copies = not entry.routine
     if split is None:
         return {name: maker.run(program.functions[name]) for name, maker in makers.items()}
     early = new_maker()
@@ -83,12 +87,23 @@ class _Scalarizer:
         self.sites: dict[Hashable, Site] = {}
         self.wide_factors: dict[ops.Expr, tuple[Operand, Operand]] = {}  # of this element's products
         self.element = 0
+        self.streams_copies = False  # for a call that is in no hurry
 
     def run(self, stages: Sequence[Stage]) -> Flow:
         self.follow(stages)
         self.flow.writes = {w: x for w, x in self.memory.items() if w.buffer.kind != "scratch" and x != Ref(w)}
+        if self.streams_copies:
+            self._stream_copies()
         self.flow.prune()
         return self.flow
+
+    def _stream_copies(self) -> None:
+        """Copy one state to another an element a cycle, so that both can lie in RAMs."""
+        for word, x in self.flow.writes.items():
+            buffer, self.element = word
+            is_stored = isinstance(x, Ref) and isinstance(x.source, Word) and x.source.buffer.kind == "state"
+            if is_stored and buffer.kind == "state" and buffer.size >= SMALLEST_RAM:
+                self.flow.writes[word] = self._emit(buffer, COPY, (x,), width(x), self.name(buffer))
 
     def follow(self, stages: Sequence[Stage]) -> None:
         for self.stage in stages:
@@ -146,7 +161,9 @@ class _Scalarizer:
                     values[expr] = loads[expr][self.element]
                 elif isinstance(expr, ops.Add) and expr in rounds and self._absorb(expr, values, bits[expr]):
                     values[expr] = values[expr.a]
-                elif isinstance(expr, ops.ShiftRight) and (rescaled := self._rescaled(expr, values, uses, bits[expr])):
+                elif isinstance(expr, ops.ShiftRight) and (
+                    rescaled := self._rescaled(expr, values, uses, bits[expr]) or self._rounded(expr, values, uses)
+                ):
                     values[expr] = rescaled
                 else:
                     values[expr] = self._apply(expr, [values[operand] for operand in expr.operands], bits[expr])
@@ -178,6 +195,19 @@ class _Scalarizer:
             return None
         return self._wide_product(shift, *self.wide_factors[product], rounding, right, bits)
 
+    def _rounded(
+        self, shift: ops.ShiftRight, values: dict[ops.Expr, Operand], uses: Counter[ops.Expr]
+    ) -> Operand | None:
+        """Bits below a rounding constant cannot carry. Without them, every rounding adds 1 and can share a unit."""
+        match values[shift.a], values[shift.b]:
+            case Ref(Op(operands=(Ref() as x, int(constant))) as total), int(right) if (
+                total.site is self.sites.get((shift.a, ADD)) and uses[shift.a] == 1 and constant
+            ):
+                idle = min((constant & -constant).bit_length() - 1, right)
+                total.operands, total.bits = (shifted(x, -idle), constant >> idle), max(total.bits - idle, 2)
+                return shifted(Ref(total), idle - right)
+        return None
+
     def _apply(self, expr: ops.Expr, operands: list[Operand], bits: int) -> Operand:
         if all(isinstance(x, int) for x in operands):
             return int(expr.evaluate(*map(np.asarray, operands)))
@@ -192,6 +222,8 @@ class _Scalarizer:
                 return self._emit(expr, Kind("select"), chosen, bits, self.name(expr))
             case ops.Multiply():
                 return self._multiply(expr, x, last, bits)
+            case ops.Clamp() if limited := _limited_state(x, expr):
+                return limited
             case ops.Clamp():
                 return self._emit(expr, Kind("clamp", bounds=(expr.lo, expr.hi)), (x,), bits, self.name(expr))
             case ops.Mantissa():
@@ -278,6 +310,20 @@ class _Scalarizer:
                     )
                 result = self._emit(stage, kind, (result, x), bits, self.name(stage.out))
             self.memory[Word(stage.out, self.element)] = best if stage.op.startswith("arg") else result
+
+
+def _limited_state(x: Operand, clamp: ops.Clamp) -> Ref | None:
+    """A state's register, read through the clamp to its format.
+
+    Where only the core writes the register, its top bits are copies of the sign, and synthesis drops them and the
+    clamp. It could not if the clamp shared a unit.
+    """
+    if not isinstance(x, Ref) or not isinstance(word := x.source, Word) or x != Ref(word):
+        return None
+    bits = width(clamp.hi)
+    is_register = word.buffer.kind == "state" and word.buffer.size < SMALLEST_RAM
+    is_format = 1 < bits < word.bits and (clamp.lo, clamp.hi) == Interval.signed(bits).hull
+    return x._replace(limit=bits) if is_register and is_format else None
 
 
 def _is_truth(bounds: Interval) -> bool:

@@ -13,18 +13,19 @@ from typing import NamedTuple, TypeVar
 
 from fixwing_codegen.backends.verilog import area
 from fixwing_codegen.backends.verilog.control import cycle_mask
-from fixwing_codegen.backends.verilog.flow import Kind, Op, Operand, RowSum, Wiring, Word, width
+from fixwing_codegen.backends.verilog.flow import MULTIPLY, SMALLEST_RAM, Kind, Op, Operand, RowSum, Wiring, Word, width
 from fixwing_codegen.backends.verilog.schedule import Schedule, Timetable, Unit
+from fixwing_codegen.ir.buffer import Buffer
 
-_MOST_TRIES = 30_000
-_HOTTEST, _COLDEST = 6.0, 0.6  # in LUTs: a move that costs so many is taken one time in three
+_MOST_TRIES = 150_000
+_HOTTEST, _COLDEST = 12.0, 1.0  # in LUTs: a move that costs so many is taken one time in three
 _COMMUTATIVE = ("add", "multiply", "maximum", "minimum", "equal")
 _T = TypeVar("_T")
 
 
-def share_units(schedule: Schedule) -> None:
+def share_units(schedule: Schedule, spare_multipliers: int) -> None:
     tasks = _Wirer(schedule).tasks
-    if _Annealer(tasks).run() < 0:
+    if _Annealer(tasks, spare_multipliers).run() < 0:
         units = {task.host: Unit(task.ops[0].site.kind) for task in tasks}
         schedule.units = list(units.values())
         for task in tasks:
@@ -151,20 +152,22 @@ class _Wirer:
 
     def _connect(self, sink: _Task, operand: int, loads: list[tuple[Timetable, Operand, int]]) -> None:
         constants: set[int] = set()
-        words: defaultdict[Wiring, set[Word]] = defaultdict(set)
+        words: defaultdict[tuple[Buffer, Wiring], set[Word]] = defaultdict(set)
         results: Counter[tuple[_Task, Wiring, bool]] = Counter()
         for table, x, cycle in loads:
             if isinstance(x, int):
                 constants.add(x)
             elif isinstance(source := x.source, Word):
-                words[x.wiring].add(source)
+                words[source.buffer, x.wiring].add(source)
             else:
                 key = self.schedule.unit_of[source] if isinstance(source, RowSum) else self.schedule.strand(source)
                 results[self._task(key), x.wiring, self.schedule.result_cycle(table, source) < cycle] += 1
         bits = max(map(width, {x for _, x, _ in loads}))
         wires = [_Wire(None, sink, operand, frozenset(constants), len(constants), bits, 0)] if constants else []
-        for wiring, read in words.items():
-            wires.append(_Wire(self._task(frozenset(read)), sink, operand, wiring, len(read), bits, 0))
+        for (buffer, wiring), read in words.items():
+            is_ram = buffer.kind == "state" and buffer.size >= SMALLEST_RAM
+            inputs = min(len(read), area.RAM_PORT_INPUTS) if is_ram else len(read)
+            wires.append(_Wire(self._task(frozenset(read)), sink, operand, wiring, inputs, bits, 0))
         for (maker, wiring, waits), count in results.items():
             wires.append(_Wire(maker, sink, operand, (wiring, waits), 1, bits, count * waits))
         for wire in wires:
@@ -174,11 +177,15 @@ class _Wirer:
 
 
 class _Annealer:
-    def __init__(self, tasks: list[_Task]) -> None:
+    def __init__(self, tasks: list[_Task], spare_multipliers: int) -> None:
         self.tasks, self._random = tasks, random.Random(0).random
         self.alike: defaultdict[Kind | None, list[_Task]] = defaultdict(list)
         for task in tasks:
             self.alike[task.host.kind].append(task)
+        self.most_multipliers = self._multipliers() + spare_multipliers
+
+    def _multipliers(self) -> int:
+        return len({task.host for task in self.alike[MULTIPLY]})
 
     def run(self) -> float:
         """The change in LUTs."""
@@ -202,7 +209,7 @@ class _Annealer:
     def _propose(self, task: _Task) -> list[tuple[_Task, _Host, bool]]:
         own, kind = task.host, task.ops[0].site.kind
         is_flipped = kind.op in _COMMUTATIVE and self._random() < 0.4
-        if not kind.multiplies and len(own.tasks) > 1 and self._random() < 0.15:
+        if len(own.tasks) > 1 and self._random() < 0.15 and self._may_add(kind):
             return [(task, _Host(kind, len(own.ports)), task.is_flipped)]
         # Best is a unit that already has a connection that this task needs.
         relative = self._neighbour(self._any(self._neighbour(task).host.tasks))
@@ -217,6 +224,9 @@ class _Annealer:
         if others or rival.busy & (own.busy ^ task.busy):
             return []
         return [(task, host, is_flipped), (rival, own, rival.is_flipped)]
+
+    def _may_add(self, kind: Kind) -> bool:
+        return self._multipliers() < self.most_multipliers if kind == MULTIPLY else not kind.multiplies
 
     def _neighbour(self, task: _Task) -> _Task:
         wire = self._any(task.wires)

@@ -37,7 +37,9 @@ def plan(program: Program, options: TargetOptions) -> Schedule:
             "Give it more lanes, or use the hls target."
         )
     best.settle()
-    share_units(best)
+    # Whoever gives lanes or asks for size is counting multipliers.
+    is_free = options.optimize == "speed" and not options.fpga.lanes
+    share_units(best, max(MULTIPLIERS["speed"] - best.multipliers, 0) if is_free else 0)
     return best
 
 

@@ -1,4 +1,4 @@
-"""Finds the states that can lie in a RAM: those that one unit writes, and others read, an element a cycle.
+"""Finds the states that can lie in a RAM: those that units write and read an element a cycle.
 
 Picking one of many registers takes a large multiplexer, which a RAM has built in. A RAM cannot be reset in a cycle, so
 a flag says that it is blank, and every element then reads as the initial value.
@@ -8,14 +8,12 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable
 
 from fixwing_codegen.backends.names import identifier
-from fixwing_codegen.backends.verilog.flow import Operand, Ref, RowSum, Word
+from fixwing_codegen.backends.verilog.flow import SMALLEST_RAM, Operand, Ref, RowSum, Word
 from fixwing_codegen.backends.verilog.nets import Netlist, index_bits
-from fixwing_codegen.backends.verilog.routing import StateRam, Value
+from fixwing_codegen.backends.verilog.routing import StateRam, Value, selection
 from fixwing_codegen.backends.verilog.schedule import Schedule, Timetable
 from fixwing_codegen.ir.buffer import Buffer
 from fixwing_codegen.ir.program import Program
-
-_FEWEST_A_PORT = 8  # elements that a register reads, on average; each such register needs a copy of the RAM
 
 
 def state_rams(
@@ -25,24 +23,35 @@ def state_rams(
     for name, port in program.states.items():
         buffer, (initial, *others) = port.buffer, set(program.initial[name].tolist())
         reads = readers[buffer].values()
-        if others or not reads or sum(map(len, reads)) < _FEWEST_A_PORT * len(reads):
+        # Each register that reads it needs a copy of the RAM.
+        if others or not reads or sum(map(len, reads)) < SMALLEST_RAM * len(reads):
             continue
         if not (found := _writes(schedule, buffer, initial, result)):
             continue
-        source, addresses, ends, clears = found
+        values, addresses, ends, clears = found
         stem = netlist.name(f"state_{identifier(name)}")
         rams[buffer] = StateRam(
             stem,
             buffer,
             initial,
             netlist.name(f"{stem}_blank"),
-            source.net.take(buffer.bits, source.wiring),
+            _data(netlist, stem, buffer.bits, values),
             netlist.field(f"{stem}_write", dict.fromkeys(addresses, 1)),
             netlist.field(f"{stem}_write_at", addresses, index_bits(buffer.size), quiet=()),
             netlist.field(f"{stem}_filled", dict.fromkeys(ends, 1)),
             netlist.field(f"{stem}_clear", dict.fromkeys(clears, 1)) if clears else None,
         )
     return rams
+
+
+def _data(netlist: Netlist, stem: str, bits: int, values: dict[int, Value]) -> str:
+    """What is written. ``values`` is by cycle."""
+    chosen = {cycle: value.net.take(bits, value.wiring) for cycle, value in values.items()}
+    *others, last = sources = list(dict.fromkeys(chosen.values()))
+    if not others:
+        return last
+    select = selection(netlist, stem, chosen, sources)
+    return "(" + "".join(f"{select} == {select.bits}'d{k} ? {x} : " for k, x in enumerate(others)) + f"{last})"
 
 
 def _readers(schedule: Schedule) -> defaultdict[Buffer, defaultdict[Hashable, set[int]]]:
@@ -62,9 +71,9 @@ def _readers(schedule: Schedule) -> defaultdict[Buffer, defaultdict[Hashable, se
 
 def _writes(
     schedule: Schedule, buffer: Buffer, initial: int, result: Callable[[Timetable, Ref], Value]
-) -> tuple[Value, dict[int, int], list[int], list[int]] | None:
-    """What is written, the element by cycle, and the cycles that end a filling and that clear. None if no RAM can."""
-    values: list[Value] = []
+) -> tuple[dict[int, Value], dict[int, int], list[int], list[int]] | None:
+    """By cycle, the value and the element; and the cycles that end a filling and that clear. None if no RAM can."""
+    values: dict[int, Value] = {}
     addresses: dict[int, int] = {}
     ends: list[int] = []
     clears: list[int] = []
@@ -81,7 +90,6 @@ def _writes(
             x = table.flow.writes[word]
             if isinstance(x, int) or isinstance(x.source, Word) or cycle in addresses or result(table, x).made != cycle:
                 return None
-            values.append(result(table, x))
-            addresses[cycle] = word.element
+            values[cycle], addresses[cycle] = result(table, x), word.element
         ends.append(max(cycles.values()))
-    return (values[0], addresses, ends, clears) if len({(v.net, v.wiring) for v in values}) == 1 else None
+    return (values, addresses, ends, clears) if values else None
