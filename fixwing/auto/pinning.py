@@ -12,7 +12,7 @@ from fixwing.spec.validation import validate
 
 
 def pinned(spec: Spec, job: Job, candidate: Candidate, where: str) -> Spec:
-    values = _stated(spec) | {"model": candidate.model, "options": candidate.options}
+    values: dict[str, Any] = _stated(spec) | {"model": candidate.model, "options": candidate.options}
     values["data"]["inputs"] = job.spec.inputs
     return validate(Spec, values, where)
 

@@ -152,7 +152,7 @@ def draw_plot(plot: Plot) -> Markup:
     else:
         axes = figure.add_axes((0.14, 0.13, 0.84, 0.74))
     colours = cycle(_OTHERS)
-    lines = {}
+    lines: dict[str, Any] = {}
     for name, series in plot.series.items():
         values = [np.asarray(along, float) for along in series]
         if plot.kind in ("log-y", "points"):
