@@ -9,6 +9,7 @@ SHARED = ROOT.parent / "shared"
 SPECS = ROOT / "benchmarks" / "specs"
 FPGA_PAGE = "results/fpga.md"
 PAPERS_PAGE = "results/papers.md"
+PREDICTION_PAGE = "results/prediction.md"
 SPEED_PAGE = "results/speed.md"
 
 

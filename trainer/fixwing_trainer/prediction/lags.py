@@ -6,8 +6,9 @@ import numpy as np
 from scipy.linalg import cholesky, solve_triangular
 
 from fixwing_codegen.arrays import Floats, Ints
-from fixwing_trainer.prediction.linear import fitted_rows
-from fixwing_trainer.prediction.series import SampleSeries, in_chunks
+from fixwing_trainer.prediction.linear import measured_together
+from fixwing_trainer.prediction.moments import fitted_rows, lagged_moments
+from fixwing_trainer.prediction.series import SampleSeries
 from fixwing_trainer.regression import spread
 
 _FOLDS = 3
@@ -46,11 +47,9 @@ def choose_ridge(series: SampleSeries, choices: list[int], noise: Floats, penalt
     known = np.isfinite(series.targets[rows])
     if len(choices) * len(penalties) == 1 or known.sum(axis=0).min() < _FOLDS * _ROWS_A_WEIGHT:
         return Ridge(choices[0], penalties[0])
-    alike: dict[bytes, list[int]] = {}  # outputs that are measured in the same rows share their equations
-    for output, column in enumerate(known.T):
-        alike.setdefault(column.tobytes(), []).append(output)
+    groups = measured_together(series.targets)
     errors = np.concatenate(
-        [_log_errors(series, rows[known[:, own[0]]], own, choices, penalties, noise) for own in alike.values()], axis=2
+        [_log_errors(series, rows[known[:, own[0]]], own, choices, penalties, noise) for own in groups], axis=2
     )
     overall = errors.mean(axis=2)
     by_lags = (overall <= overall.min(axis=0) + np.log(_WORTH_A_PENALTY)).argmax(axis=0)
@@ -71,14 +70,9 @@ def _log_errors(
     scale = spread(series.samples)
     level = series.targets[rows][:, outputs].mean(axis=0)
     size = 1 + choices[-1] * len(scale)
-
-    def moments(some: Ints) -> Floats:
-        # With the bias and the newest samples first, a shorter line's equations are a corner of a longer one's.
-        lagged = ((series.windows(some, choices[-1]) - series.mean) / scale)[:, ::-1].reshape(len(some), -1)
-        columns = np.column_stack([np.ones(len(some)), lagged, series.targets[some][:, outputs] - level])
-        return columns.T @ columns
-
-    folds = [np.sum([moments(some) for some in in_chunks(part)], axis=0) for part in np.array_split(rows, _FOLDS)]
+    scaled = SampleSeries((series.samples - series.mean) / scale, series.targets[:, outputs] - level, series.age)
+    # With the bias and the newest samples first, a shorter line's equations are a corner of a longer one's.
+    folds = [lagged_moments(scaled, part, choices[-1]) for part in np.array_split(rows, _FOLDS)]
     rounding = np.r_[0.0, np.tile(noise / scale**2 + _JITTER, choices[-1])]
     errors = np.zeros((len(penalties), len(choices), len(outputs)))
     for number, fold in enumerate(folds):

@@ -6,12 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fixwing_codegen.arrays import Floats, Ints
-from fixwing_trainer.levenberg import NormalEquations
-from fixwing_trainer.prediction.series import SampleSeries, at_most, in_chunks
-from fixwing_trainer.regression import with_ones
-
-_MOST_ROWS = 1 << 17
-_MOST_VALUES = 1 << 25  # in all the windows of one fit
+from fixwing_trainer.prediction.moments import fitted_rows, lagged_moments
+from fixwing_trainer.prediction.series import SampleSeries, in_chunks
 
 
 @dataclass
@@ -31,31 +27,27 @@ class Line:
 def fit_line(series: SampleSeries, lags: int, noise: ArrayLike = 0.0) -> Line:
     """Least squares, for inputs that will carry white noise of this variance. Each output needs a usable row."""
     inputs, outputs = series.samples.shape[1], series.targets.shape[1]
-    mean = series.mean
     line = Line(np.zeros((lags, inputs, outputs)), np.zeros(outputs))
-    for output in range(outputs):
-        rows = fitted_rows(series, lags, output)
-        level = series.targets[rows, output].mean()
-        chunks = (
-            (
-                with_ones((series.windows(some, lags) - mean).reshape(len(some), -1)),
-                series.targets[some, output] - level,
-            )
-            for some in in_chunks(rows)
-        )
-        equations = NormalEquations.accumulate(lags * inputs + 1, chunks)
-        ridge = np.append(np.broadcast_to(noise, (lags, inputs)), 0.0) * len(rows)
-        basis = whitening(equations.curvature + np.diag(ridge))
-        solution = basis @ (basis.T @ equations.gradient)
-        line.weights[..., output] = solution[:-1].reshape(lags, inputs)
-        line.bias[output] = level + solution[-1] - (line.weights[..., output] @ mean).sum()
+    size = 1 + lags * inputs
+    for own in measured_together(series.targets):
+        rows = fitted_rows(series, lags, own[0])
+        level = series.targets[rows][:, own].mean(axis=0)
+        centred = SampleSeries(series.samples - series.mean, series.targets[:, own] - level, series.age)
+        moments = lagged_moments(centred, rows, lags)
+        ridge = np.append(0.0, np.broadcast_to(noise, (lags, inputs))) * len(rows)
+        basis = whitening(moments[:size, :size] + np.diag(ridge))
+        solution = basis @ (basis.T @ moments[:size, size:])
+        line.weights[..., own] = weights = solution[1:].reshape(lags, inputs, -1)[::-1]
+        line.bias[own] = level + solution[0] - (series.mean @ weights).sum(axis=0)
     return line
 
 
-def fitted_rows(series: SampleSeries, lags: int, output: int | slice) -> Ints:
-    """The usable rows, or as many of them as bound the time of a fit."""
-    most = min(_MOST_ROWS, _MOST_VALUES // (lags * series.samples.shape[1]))
-    return at_most(most, series.usable(lags, output), np.random.default_rng(0))
+def measured_together(targets: Floats) -> list[list[int]]:
+    """Outputs that are known in the same rows, and so share their equations."""
+    groups: dict[bytes, list[int]] = {}
+    for output, known in enumerate(np.isfinite(targets).T):
+        groups.setdefault(known.tobytes(), []).append(output)
+    return list(groups.values())
 
 
 def whitening(moments: Floats) -> Floats:

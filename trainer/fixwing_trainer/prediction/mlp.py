@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.signal import lfilter
 
 from fixwing_codegen.arrays import Bools, Floats, Ints
 from fixwing_codegen.graph import ops
@@ -30,6 +29,8 @@ class Features:
         return max((self.window, *self.filters))
 
     def compute(self, series: SampleSeries, rows: Ints) -> Floats:
+        from scipy.signal import lfilter  # slow to import, and predict does not need it
+
         clamped = SampleSeries(series.samples.clip(*self.limits), series.targets, series.age)
         parts = [clamped.windows(rows, self.window).reshape(len(rows), -1)]
         firsts = rows - series.age[rows]
