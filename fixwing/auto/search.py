@@ -88,7 +88,7 @@ class Search:
                 return reason
             if trial.instructions > self.bound:
                 return "over budget"
-            return "" if trial in errors else "behind on the first fold"
+            return "" if trial in errors else "not ahead on the first fold"
 
         return [
             TrialRecord(*own.candidate, own.instructions or None, errors.get(own), outcome(own)) for own in self.trials
@@ -107,15 +107,26 @@ class Search:
         tried = self._try("Trying lines", lines)
         chosen = self.ranking(self._affordable(tried, _LINE_SHARE)).choice.candidate if tried else lines[-1]
         line = Ridge(chosen.options["lags"], chosen.options["penalty"])
-        if nets := self._try("Trying features", candidates.features(line, self.instructions)):
-            net = self.ranking(nets).choice
+        nets = self._try("Trying features", candidates.features(line, self.instructions))
+        if nets and self._is_promising(nets, tried):
+            net = self.ranking(nets).best
             nets = [net, *self._try("Trying settings", candidates.settings(net.candidate))]
             self._try("Trying sizes", candidates.sizes(self.ranking(nets).best.candidate, self.instructions))
         rivals = self._affordable(self.finished) if self.finished else []
         started = self._try("Trying other families", candidates.slow_to_fit(line), folds=1)
-        if started := [trial for trial in started if trial.instructions <= self.bound or not rivals]:
-            near = self.ranking(rivals + started).near_best(_CATCHING_UP)
-            self._continue("Validating other families", [trial for trial in started if trial in near])
+        self._continue("Validating other families", [trial for trial in started if self._may_win(trial, rivals)])
+
+    def _may_win(self, started: Trial, rivals: list[Trial]) -> bool:
+        """On the first fold it must be near the best, and better than all that cost no more."""
+        if not rivals:
+            return True
+        cheaper = [rival for rival in rivals if rival.instructions <= started.instructions]
+        is_near = started in self.ranking([*rivals, started]).near_best(_CATCHING_UP)
+        return started.instructions <= self.bound and is_near and self.ranking([*cheaper, started]).best is started
+
+    def _is_promising(self, nets: list[Trial], lines: list[Trial]) -> bool:
+        """Whether a net leads every line that the budget allows by more than the scatter."""
+        return not lines or set(self.ranking(self._affordable(lines) + nets).near_best()) <= set(nets)
 
     def _try(self, task: str, candidates: list[Candidate], folds: int | None = None) -> list[Trial]:
         """The trials of those that the options allow, that are new, and that could be trained."""

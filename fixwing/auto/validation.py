@@ -11,8 +11,8 @@ from fixwing.families.trajectory.places import LocalData
 from fixwing_codegen.arrays import Floats
 from fixwing_codegen.compile.costs import rough_instructions
 from fixwing_codegen.errors import FixwingError
-from fixwing_codegen.graph.evaluate import simulate
 from fixwing_codegen.graph.graph import Graph
+from fixwing_codegen.verify.quickest import simulate
 from fixwing_trainer import circle, trajectory
 from fixwing_trainer.data import Dataset, Recording, by_run, no_progress
 from fixwing_trainer.prediction.series import at_most

@@ -12,6 +12,7 @@ from fixwing_codegen.arrays import Floats
 from fixwing_codegen.compile.closed_loop import sensors
 from fixwing_codegen.graph.evaluate import WATCHED, Run, heads, run_length, simulate
 from fixwing_codegen.graph.graph import Graph
+from fixwing_codegen.graph.interface import Entry
 from fixwing_codegen.ir.holds import MOST_DOUBT, MOST_PARTS, Fading
 from fixwing_codegen.quantize.calibrate import Calibration
 from fixwing_codegen.quantize.guards import CLAMPED, LOST, OVERFLOWED, UNCORRECTED, Cause, possible_causes
@@ -52,7 +53,7 @@ class Memory:
         self.interface, self.lead = graph.interface, graph.interface.warm_up + _LEAD
         self.stimuli = list(stimuli[:: max(len(stimuli) // _RUNS, 1)][:_RUNS])
         self.to_clamp = list(islice(cycle(stimuli), _CLASSIFIER_RUNS)) if self.interface.classifies else self.stimuli
-        self.unlearning = _without_learning(graph)
+        self.unlearning, self.learning_delay = _without_learning(graph), _learning_delay(graph)
         self._overflows: dict[frozenset[str], Fading] = {}
 
     @property
@@ -71,9 +72,9 @@ class Memory:
         causes, warm_up = possible_causes(self.interface), self.interface.warm_up
         if not self.graph.states:
             return {}
-        found = {CLAMPED: _fitted(self._after_clamped, warm_up)}
+        found = {CLAMPED: _fitted(self._after_clamped, warm_up, self.learning_delay)}
         if LOST in causes:
-            found[LOST] = _fitted(self._after_inputs(1.0, self.stimuli), warm_up)
+            found[LOST] = _fitted(self._after_inputs(1.0, self.stimuli), warm_up, self.learning_delay)
         if UNCORRECTED in causes:
             found[UNCORRECTED] = _fitted(self._after_gaps(), max(warm_up, 1))
         return found
@@ -155,7 +156,7 @@ class Memory:
             if _has_faded(envelope):
                 break
         found = self._recovery({1: envelope})
-        steps = min(int(np.ceil(found.steps[1])) + 1, MOST_DOUBT)
+        steps = min(int(np.ceil(found.steps[1])) + 1 + self.learning_delay, MOST_DOUBT)
         return _FINAL if found.is_final else Fading(steps, steps)
 
     def _horizons(self, graph: Graph, start: int) -> Sequence[int]:
@@ -209,6 +210,32 @@ def _without_learning(graph: Graph) -> Graph:
     return plain
 
 
+def _learning_delay(graph: Graph) -> int:
+    """The steps for which a value waits, in a delay line that no output reads, before an adaptive state learns from it.
+
+    Learning must not start again until what a fault spoilt has left that line.
+    """
+    states, step = graph.interface.states, graph.interface.entries["step"]
+
+    def read_by(entry: Entry) -> set[int]:
+        return {int(own) for node in graph.nodes_of(entry) for ids in node.operands for own in ids.ravel()}
+
+    adaptive = {name: tensor for name, tensor in step.updates.items() if states[name].adaptive}
+    if not adaptive:
+        return 0
+    sources = {
+        int(kept): int(source)
+        for name in step.updates.keys() - adaptive
+        for kept, source in zip(graph.states[name].ids.flat, graph.results[step.updates[name]].ids.flat, strict=True)
+    }
+    waiting = (read_by(replace(step, updates=adaptive)) - read_by(replace(step, updates={}))) & sources.keys()
+    for delay in range(len(sources)):
+        if not waiting:
+            return delay
+        waiting = {sources[kept] for kept in waiting} & sources.keys()
+    return len(sources)
+
+
 def _lengthened(run: Run, ticks: int) -> Run:
     """Played forwards and backwards in turn."""
     return {name: np.pad(x, ((0, max(ticks - len(x), 0)), (0, 0)), "symmetric")[:ticks] for name, x in run.items()}
@@ -223,11 +250,11 @@ def _has_faded(envelope: Floats) -> bool:
     return bool(envelope[3 * len(envelope) // 4] <= min(1.0, _TRACE * envelope[0]))
 
 
-def _fitted(found: _Recovery, least: int) -> Fading:
-    """The doubt that lasts as long as each burst matters, and at least ``least`` steps. The bad step counts too."""
+def _fitted(found: _Recovery, least: int, delay: int = 0) -> Fading:
+    """The doubt that lasts as long as each burst matters, or ``least`` steps, then ``delay``. The bad step counts too."""
     if found.is_final:
         return _FINAL
-    steps = {burst: max(int(np.ceil(count)), least) + 1 for burst, count in found.steps.items()}
+    steps = {burst: max(int(np.ceil(count)), least) + delay + 1 for burst, count in found.steps.items()}
     longest, is_level = max(steps.values()), 4 * found.time_constant <= _BURSTS[-1]
     if is_level and longest <= 1.5 * steps[1]:
         return Fading(longest, longest)

@@ -58,19 +58,18 @@ class Comparison:
 
     def _first_difference(self, episode: Episode, expected: Trace, actual: Trace) -> str | None:
         program = self.program
+        parts = [
+            [*(trace.outputs[name] for name in expected.outputs), np.asarray(trace.states), trace.status]
+            for trace in (expected, actual)
+        ]
+        if all(map(np.array_equal, *parts)):
+            return None
         names = [
             f"output {n!r}" for name in expected.outputs for n in program.interface.arguments[name].element_names()
         ]
         names += [f"state {name}[{i}]" for name, port in program.states.items() for i in range(port.buffer.size)]
         names += [f"the status of {call}" for call in episode.calls]
-        want, got = (
-            np.concatenate(
-                [*(trace.outputs[name] for name in expected.outputs), np.asarray(trace.states), trace.status], axis=-1
-            )
-            for trace in (expected, actual)
-        )
-        if np.array_equal(want, got):
-            return None
+        want, got = (np.concatenate(own, axis=-1) for own in parts)
         run, tick, column = at = tuple(np.argwhere(want != got)[0])
         step = run * episode.shape[1] + tick
         return (

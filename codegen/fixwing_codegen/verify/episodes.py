@@ -14,6 +14,7 @@ from fixwing_codegen.ir.stages import Dot, stage_work
 
 _RUNS, _TICKS, _REAL_TICKS = 8, 32, 512
 _MOST_WORK, _FEWEST_TICKS = 100_000_000, 8  # of one episode: emulating a large network is slow, so it gets fewer steps
+_LONG_WARM_UP = 128
 _SOME_TICKS = 0b1001_1101
 
 
@@ -23,14 +24,16 @@ def standard_episodes(program: Program, real: Sequence[Run] = (), seed: int = 0)
     ports = {argument.name: program.arguments[argument.name] for argument in interface.inputs}
     work = sum(stage_work(stage) for entry in interface.routine for stage in program.functions[entry])
     affordable = max(_MOST_WORK // max(work, 1), _RUNS * _FEWEST_TICKS)
-    shape = (_RUNS, max(min(_TICKS, affordable // _RUNS), 2 * interface.warm_up))
+    # Each tick records the whole state, so the cost of a long window goes with its square.
+    runs = _RUNS if interface.warm_up <= _LONG_WARM_UP else _RUNS // 2
+    shape = (runs, max(min(_TICKS, affordable // _RUNS), interface.warm_up + min(interface.warm_up, _LONG_WARM_UP)))
     routine, everything = interface.routine, tuple(interface.entries)
     whole_type = {name: _any_codes(rng, port, shape) for name, port in ports.items()}
     in_range = {
         name: rng.integers(p.valid_lo, p.valid_hi, (*shape, p.buffer.size), endpoint=True) for name, p in ports.items()
     }
     episodes = [
-        *_real_episodes(program, real, min(_REAL_TICKS, affordable)),
+        *_real_episodes(program, real, max(min(_REAL_TICKS, affordable), shape[1])),
         Episode(routine, in_range, title="random inputs"),
         Episode(routine, whole_type, title="random codes of the whole type"),
         Episode(
@@ -48,9 +51,9 @@ def standard_episodes(program: Program, real: Sequence[Run] = (), seed: int = 0)
             few = {name: codes[:2, :8] for name, codes in in_range.items()}
             episodes.append(Episode((*routine, extra), few, title=f"random inputs with {extra}"))
     if program.states:
-        state = np.hstack([_any_codes(rng, port, (4 * _RUNS,)) for port in program.states.values()])
+        state = np.hstack([_any_codes(rng, port, (4 * runs,)) for port in program.states.values()])
         inputs = {
-            name: np.concatenate([in_range[name], whole_type[name]])[:, :8].reshape(4 * _RUNS, 4, -1) for name in ports
+            name: np.concatenate([in_range[name], whole_type[name]])[:, :8].reshape(4 * runs, 4, -1) for name in ports
         }
         episodes.append(Episode(routine, inputs, state, "arbitrary state"))
     return [replace(episode, prepared=_SOME_TICKS) for episode in episodes]

@@ -20,6 +20,7 @@ from fixwing_trainer.prediction.series import SampleSeries, at_most, in_chunks
 BATCH = 1 << 14  # residuals in one step's batch, which bounds its time
 _CHUNK = 1 << 10  # and in one chunk of the Jacobian, which bounds its memory
 _TRAINING_SPAN = 64  # rows that a streaming cell is scored on in one go
+_RUN_IN = 64  # and before those, the most that it reads unscored, however long the line is
 _HELD_SPAN = 2048  # long, to show up a state that wanders off
 # Two different pasts of _PAST samples must, _MEMORY samples later, leave hidden states within _FORGOTTEN.
 _PAST = 64
@@ -148,11 +149,14 @@ class Problem:
     def _arrays(self, series: SampleSeries, firsts: Ints, span: int) -> tuple[Floats, Floats, Floats]:
         layout = self.layout
         line = self.line
-        samples, targets = series.cut(firsts, layout.context, span)
+        context = min(layout.context, max(layout.window, _RUN_IN, layout.horizon + 1 if layout.twin_of else 0))
+        samples, rows, targets = series.cut(firsts, context, span)
         # Noise as large as the inputs' rounding, new every time, keeps the weights from amplifying it.
-        samples += (self.rng.random(samples.shape) - 0.5) * self.steps
-        lagged = sliding_window_view(samples, line.lags, axis=1)[:, -span:].swapaxes(2, 3)
-        left = targets - np.tensordot(lagged, line.weights) - line.bias
+        noise = (self.rng.random(samples.shape) - 0.5) * self.steps
+        samples += noise
+        newest = line.weights[-context:]
+        lagged_noise = sliding_window_view(noise, len(newest), axis=1)[:, -span:].swapaxes(2, 3)
+        left = targets - line.predict(series, rows.ravel()).reshape(targets.shape) - np.tensordot(lagged_noise, newest)
         factors = np.ones_like(targets[:, :, None])
         if twin_of := layout.twin_of:
             latest = samples[:, -span:, twin_of]

@@ -53,12 +53,12 @@ class SampleSeries:
         rows = self.usable(context)
         return np.unique(rows - (self.age[rows] - (context - 1)) % span)
 
-    def cut(self, firsts: Ints, context: int, span: int) -> tuple[Floats, Floats]:
-        """Each stretch's samples, [count, context - 1 + span, inputs], and targets, [count, span, outputs]."""
+    def cut(self, firsts: Ints, context: int, span: int) -> tuple[Floats, Ints, Floats]:
+        """Each stretch's samples, [count, context - 1 + span, inputs]; its rows; and their targets."""
         rows = np.minimum(firsts[:, None] + np.arange(span), len(self.age) - 1)
         same_recording = self.age[rows] == self.age[firsts, None] + np.arange(span)
         targets = np.where(same_recording[..., None], self.targets[rows], np.nan)
-        return self.windows(firsts + span - 1, context - 1 + span), targets
+        return self.windows(firsts + span - 1, context - 1 + span), rows, targets
 
 
 def plain_data(data: Dataset, angles: Angles) -> Dataset:
