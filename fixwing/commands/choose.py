@@ -52,18 +52,16 @@ def choose(
 
     winner, fitted = search.deliver(build)
     limits = [f"{limit:,.6g} {BUDGET_UNITS[key]}" for key, limit in budget.limits.items()]
-    limits += [] if stated else [f"{DEFAULT_INSTRUCTIONS:,} Cortex-M4 instructions"]
+    limits += [] if stated else [f"{DEFAULT_INSTRUCTIONS:,} instructions of the {_M4} target"]
     text = as_toml(pinned(spec, job, winner.candidate, str(path)))
     return fitted, SearchRecord(job.kind, _measure(job), " and ".join(limits), search.records(winner), text)
 
 
 def _check_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_default: bool) -> None:
     """It raises if the model cannot be compiled, too. With no emulator, the default budget goes by the estimate."""
-    targets = budgeted_targets(spec)
-    on_m4 = "c" if targets == ("c",) else _M4
-    limits = {target: spec.budget.limits for target in targets if spec.budget.limits}
+    limits = {target: spec.budget.limits for target in budgeted_targets(spec) if spec.budget.limits}
     if has_default and _can_emulate():
-        limits[on_m4] = limits.get(on_m4, {}) | {"instructions": DEFAULT_INSTRUCTIONS}
+        limits[_M4] = limits.get(_M4, {}) | {"instructions": DEFAULT_INSTRUCTIONS}
     elif has_default and trial.instructions > DEFAULT_INSTRUCTIONS:
         raise OverBudget("Over budget, by its estimate.", trial.instructions / DEFAULT_INSTRUCTIONS)
     with tempfile.TemporaryDirectory(prefix="fixwing-") as folder:

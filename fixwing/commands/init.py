@@ -36,7 +36,7 @@ def init(
     path = Path(output or f"{identifier(romanised(log_path.name.split('.')[0]), 'model')}.toml")
     summary = summarize_log(log_path, encoding)
     inputs, outputs = (_resolved(names, summary, log_path) for names in (inputs, outputs))
-    proposer = Proposer(model, summary)
+    proposer = Proposer(model, summary, outputs)
     outputs = outputs or proposer.outputs(inputs)
     inputs = inputs or (proposer.inputs(outputs) if outputs else [])
     if not inputs or not outputs:

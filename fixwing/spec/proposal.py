@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from fixwing.families import AUTO
 from fixwing.logs.summary import LogSummary, SignalSummary
 
 _MOST_INPUTS = 8
@@ -65,8 +66,8 @@ def wanted_by(model: str) -> str:
 
 
 class Proposer:
-    def __init__(self, model: str, summary: LogSummary) -> None:
-        self._model = model
+    def __init__(self, model: str, summary: LogSummary, outputs: Sequence[str] = ()) -> None:
+        """``outputs`` are those that the user has named."""
         self._summary = summary
         every = [signal for topic in summary.topics for signal in topic.signals]
         varying = [signal for signal in every if signal.low != signal.high or len(signal.labels) > 1]
@@ -74,6 +75,9 @@ class Proposer:
         # The columns of a table were chosen for the job. An autopilot logs all that it has.
         names = {signal.name for signal in every}
         self._is_table = len(summary.topics) == 1 and not summary.topics[0].name and "loopIteration" not in names
+        wanted = [signal for signal in self._signals if (signal.name in outputs if outputs else self._is_table)]
+        has_labels = any(2 <= len(signal.labels) <= _MOST_CLASSES for signal in wanted)
+        self._model = "rs-ga-bp" if model == AUTO and has_labels else model
 
     def _named(self, sources: Sequence[str], among: Sequence[SignalSummary] | None = None) -> list[str]:
         signals = self._signals if among is None else among

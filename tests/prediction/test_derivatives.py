@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from fixwing_trainer.prediction.fitting import forgets
-from fixwing_trainer.prediction.network import SequenceBatch, Weights
+from fixwing_trainer.prediction.cell_fitting import forgets
+from fixwing_trainer.prediction.cell_network import SequenceBatch, Weights
 
-from fixwing_trainer.prediction import network
+from fixwing_trainer.prediction import cell_network as network
 from fixwing_trainer.prediction.recurrent import Gru, Lstm
 
 

@@ -10,46 +10,15 @@ from fixwing_codegen.graph.evaluate import simulate
 from fixwing_codegen.graph.interface import SATURATED, Signal
 from fixwing_codegen.verify.c import run_on_host
 from fixwing_codegen.verify.runner import STATUS, Runner
-from fixwing_trainer.data import Dataset, Recording, no_progress
-from fixwing_trainer.prediction import Options
+from fixwing_trainer.data import no_progress
 from fixwing_trainer.prediction.baselines import baselines
-from support.programs import assert_same_bits, compile_graph
-
-
-def dataset(*runs, outputs=(0,)):
-    runs = [np.reshape(run, (len(run), -1)) for run in runs]
-    signals = tuple(Signal(f"x{k}") for k in range(runs[0].shape[1]))
-    recordings = [Recording(str(k), run, run[:, outputs], np.arange(len(run))) for k, run in enumerate(runs)]
-    return Dataset(recordings, signals, tuple(signals[k] for k in outputs), 0.01)
-
-
-def bent(rows, seed):
-    """A process that no linear model predicts well, with noise of 0.1."""
-    noise, x = np.random.default_rng(seed).normal(0, 0.1, rows), np.zeros(rows)
-    for k in range(2, rows):
-        x[k] = 1 - 1.5 * abs(x[k - 1]) + 0.2 * x[k - 2] + noise[k] if abs(x[k - 1]) < 2 else 0.0
-    return x
-
-
-def ringing(rows, seed):
-    noise, x = np.random.default_rng(seed).normal(0, 0.1, rows), np.zeros(rows)
-    for k in range(2, rows):
-        x[k] = 1.8 * x[k - 1] - 0.9 * x[k - 2] + noise[k]
-    return x
+from fixwing_trainer.prediction.options import CellOptions
+from support.predictors import assess, bent, dataset, lowered, ringing
+from support.programs import assert_same_bits
 
 
 def train(model, data, **options):
-    return family(model).train(data, Options(**{"units": 4, "epochs": 15} | options), no_progress)
-
-
-def lowered(graph, data):
-    return compile_graph(graph, [{"in": r.inputs[:300]} for r in data.recordings])[1]
-
-
-def assess(model, graph, data, test):
-    program = lowered(graph, data)
-    with run_on_host(program) as machine:
-        return family(model).assess(Runner(program, machine), data, test)
+    return family(model).train(data, CellOptions(**{"units": 4, "epochs": 15} | options), no_progress)
 
 
 @pytest.fixture(scope="module")
@@ -79,7 +48,7 @@ def test_a_cell_that_adds_nothing_is_left_out():
     assert graph.interface.details["uses_cell"] == [False]
     assert "linear path only" in score.subject
     assert score.value == pytest.approx(score.baselines["linear"], rel=1e-3)
-    assert list(score.baselines) == ["linear", "AR(16)", "persistence"]
+    assert list(score.baselines) == ["linear", "ridge", "AR(16)", "persistence"]
     ((frequencies, density),) = [plot.series["signal"] for plot in assessment.plots if "signal" in plot.series]
     assert frequencies[density.argmax()] == pytest.approx(5.1, abs=1)  # the poles' angle at 100 Hz
 
@@ -96,7 +65,7 @@ def test_the_guard_falls_back_on_the_line_when_the_plant_changes(bent_data, guar
             (predicted,) = family("lstm").predict(Runner(program, machine), changed.recordings)
         return rmse(predicted[5000:], truth[5000:])
 
-    linear = rmse(baselines(bent_data, changed, 1, 5, 5)["linear"][5000:], truth[5000:])
+    linear = rmse(baselines(bent_data, changed, 1, 5, 5)[0]["linear"][5000:], truth[5000:])
     assert late_error(train("lstm", bent_data, guard=False)) > 1.2 * linear
     assert late_error(guarded) < 1.002 * linear
 
@@ -134,11 +103,13 @@ def test_a_long_stream_stays_with_the_float_model(model, bent_data):
     assert np.abs(result["out"] - simulate(graph, [run])[0]["out"]).max() < 0.005
 
 
-def test_streaming_lengthens_the_line_only_when_that_pays():
+@pytest.mark.parametrize("streaming", [False, True])
+def test_the_line_beside_a_cell_is_lengthened_only_when_that_pays(streaming):
     rng = np.random.default_rng(0)
     tones = np.sin(np.arange(3000)[:, None] * [0.3, 0.7, 1.1]).sum(axis=1) + rng.normal(0, 0.3, 3000)
     lags = [
-        train("gru", dataset(x), streaming=True, epochs=1).interface.details["lags"] for x in (tones, ringing(3000, 0))
+        train("gru", dataset(x), streaming=streaming, epochs=1).interface.details["lags"]
+        for x in (tones, ringing(3000, 0))
     ]
     assert lags[0] >= 32
     assert lags[1] == 5
@@ -161,7 +132,7 @@ def test_the_seed_decides_the_model(bent_data, guarded):
 
 def test_baselines_are_exact_on_a_sine_and_share_their_rows():
     data, test = (dataset(3 + np.sin(0.2 * np.arange(200) + phase)) for phase in (0, 1))
-    predicted, truth = baselines(data, test, 4, 5, 5), test.recordings[0].outputs
+    predicted, truth = baselines(data, test, 4, 5, 5)[0], test.recordings[0].outputs
     assert all(np.isnan(values[:8]).all() for values in predicted.values())
     np.testing.assert_allclose(predicted["linear"][8:], truth[8:], atol=1e-8)
     np.testing.assert_allclose(predicted["AR(16)"][8:], truth[8:], atol=1e-8)
@@ -185,7 +156,7 @@ def test_predict_accepts_only_horizons_that_the_model_meets(bent_data):
         ("lstm", dataset(np.arange(5.0)), {}, "no training run has the 6 rows"),
         ("lstm", dataset(np.arange(20.0)), {}, "too short to learn 'x0'"),
         ("lstm", dataset(np.ones((99, 20))), {"units": 32}, "limit is 6,000"),
-        ("lstm", dataset(np.ones((99, 20))), {"lags": 60}, "limit of 1,024"),
+        ("lstm", dataset(np.ones((99, 20))), {"lags": 120}, "limit of 2,048"),
         ("twin-lstm", replace(dataset(np.ones(99)), outputs=(Signal("y"),)), {}, "'y' must be an input"),
         ("twin-lstm", dataset(np.ones(999)), {"horizon": 200}, "horizon to 127"),
     ],
@@ -205,7 +176,7 @@ def test_a_constant_signal_predicts_itself(model, linear_path):
 def test_a_cell_alone_fits_finely_on_the_papers_600_windows():
     amplitudes, periods, phases = np.random.default_rng(0).uniform([0.5, 20, 0], [5, 100, 7], (900, 3)).T[..., None]
     windows = amplitudes * np.sin(2 * np.pi * np.arange(6) / periods + phases)
-    graph = family("lstm").train(dataset(*windows[:600]), Options(linear_path=False), no_progress)
+    graph = family("lstm").train(dataset(*windows[:600]), CellOptions(linear_path=False), no_progress)
     results = Runner(lowered(graph, dataset(*windows[:600]))).run([{"in": x[:5, None]} for x in windows[600:]])
     errors = np.abs([result["out"][-1, 0] for result in results] - windows[600:, 5])
     assert np.quantile(errors, 0.98) < 0.018  # the very worst hangs on the draw, and on a machine's last bits
