@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TypeVar
 
+import numpy as np
+
 from fixwing.auto.candidates import PredictorCandidates, class_candidates, path_candidates
 from fixwing.auto.job import Job
 from fixwing.auto.options import AutoOptions
@@ -21,13 +23,13 @@ Built = TypeVar("Built")
 _ROUGHNESS = 1.15  # a candidate estimated at up to so many times a limit is left to the measurement
 _LINE_SHARE = 0.5  # of the budget, beside a net
 _CATCHING_UP = 0.02  # what a candidate that is slow to fit may trail by on the first fold, and go on
-_MOST_MISSES = 8
+_MOST_BUILDS = 8
 
 
 class OverBudget(FixwingError):
-    def __init__(self, message: str, times: float) -> None:
+    def __init__(self, message: str, share: float) -> None:
         super().__init__(message)
-        self.times = times  # the limit that it passes by most
+        self.share = share  # of the limit that it passes by most
 
 
 @dataclass
@@ -59,24 +61,34 @@ class Search:
     def ranking(self, trials: Sequence[Trial]) -> Ranking:
         return Ranking(trials, classifies=self.job.kind == "a class")
 
-    def deliver(self, build: Callable[[Trial], Built]) -> tuple[Trial, Built]:
-        """``build`` fits a candidate to all the data, compiles and measures it. If it raises, the next is taken."""
-        while True:
+    def deliver(self, build: Callable[[Trial], tuple[Built, float]]) -> tuple[Trial, Built]:
+        """``build`` fits a candidate to all the data, compiles it, and gives the share of the budget that it takes.
+
+        Measured costs correct the bound on the estimates, until the choice within it is one that has been built.
+        """
+        built: dict[Trial, Built] = {}
+        within, over = (0, 0.0), None  # the estimate and the share: of the costliest that fits, and the cheapest over
+        for _ in range(_MOST_BUILDS):
             left = [trial for trial in self.finished if trial not in self.dropped]
-            trial = self.ranking(self._affordable(left)).choice
+            if not (left := [trial for trial in left if not over or trial.instructions < over[0] or trial in built]):
+                break
+            if (trial := self.ranking([*self._affordable(left), *built]).choice) in built:
+                break
             try:
-                return trial, build(trial)
+                built[trial], share = build(trial)
+                within = max(within, (trial.instructions, share))
             except FixwingError as error:
                 self.dropped[trial] = str(error)
-                if isinstance(error, OverBudget):
-                    self.bound = min(trial.instructions - 1, _ROUGHNESS * trial.instructions / error.times)
-                is_cheapest = trial.instructions <= min(other.instructions for other in left)
-                if (
-                    len(left) == 1
-                    or (isinstance(error, OverBudget) and is_cheapest)
-                    or len(self.dropped) == _MOST_MISSES
-                ):
-                    raise FixwingError(f"No model could be delivered. Of the last one tried: {error}") from error
+                over = (trial.instructions, error.share) if isinstance(error, OverBudget) else over
+            if not over and built:
+                break
+            if over:
+                filling = np.interp(1.0, (within[1], over[1]), (within[0], over[0]))
+                self.bound = min(over[0] - 1, _ROUGHNESS * filling)
+        if not built:
+            raise FixwingError(f"No model could be delivered. Of the last one tried: {list(self.dropped.values())[-1]}")
+        winner = self.ranking(list(built)).choice
+        return winner, built[winner]
 
     def records(self, winner: Trial) -> list[TrialRecord]:
         errors = dict(zip(self.finished, self.ranking(self.finished).errors.tolist(), strict=True))

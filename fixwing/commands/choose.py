@@ -42,13 +42,13 @@ def choose(
     stated = [limit for limit in (budget.instructions, cycles) if limit]
     search = Search(job, options, min(stated, default=DEFAULT_INSTRUCTIONS), progress)
 
-    def build(trial: Trial) -> Fitted:
+    def build(trial: Trial) -> tuple[Fitted, float]:
         named = pinned(spec, job, trial.candidate, str(path))
         model, fitted = fit(named)
         progress("Measuring the choice", 0.0)
-        _check_budget(model, named, job, trial, has_default=not stated)
+        share = _share_of_budget(model, named, job, trial, has_default=not stated)
         progress("Measuring the choice", 1.0)
-        return fitted
+        return fitted, share
 
     winner, fitted = search.deliver(build)
     limits = [f"{limit:,.6g} {BUDGET_UNITS[key]}" for key, limit in budget.limits.items()]
@@ -57,8 +57,8 @@ def choose(
     return fitted, SearchRecord(job.kind, _measure(job), " and ".join(limits), search.records(winner), text)
 
 
-def _check_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_default: bool) -> None:
-    """It raises if the model cannot be compiled, too. With no emulator, the default budget goes by the estimate."""
+def _share_of_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_default: bool) -> float:
+    """It raises over budget, or if the model cannot be compiled. With no emulator, the default goes by the estimate."""
     limits = {target: spec.budget.limits for target in budgeted_targets(spec) if spec.budget.limits}
     if has_default and _can_emulate():
         limits[_M4] = limits.get(_M4, {}) | {"instructions": DEFAULT_INSTRUCTIONS}
@@ -73,9 +73,10 @@ def _check_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_
             if key in cost:
                 cost[key] *= 1 + forecast[spent] / step[spent]
     over = [excess for target, own in limits.items() for excess in excesses(target, costs[target], own, spec.budget)]
+    share = max((costs[target][key] / limit for target, own in limits.items() for key, limit in own.items()), default=0)
     if over:
-        times = max(costs[target][key] / limit for target, own in limits.items() for key, limit in own.items())
-        raise OverBudget(f"Over budget: {'; '.join(over)}.", times)
+        raise OverBudget(f"Over budget: {'; '.join(over)}.", share)
+    return float(share)
 
 
 def _can_emulate() -> bool:

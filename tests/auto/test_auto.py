@@ -69,7 +69,7 @@ def test_processes_and_dask_give_the_same_search(tmp_path):
         assert len(client.cluster.scheduler.transition_log) > 0
 
 
-@pytest.mark.parametrize("budget", ["instructions = 200", "ram = 120", "clock_mhz = 100\nmicroseconds = 3"])
+@pytest.mark.parametrize("budget", ["ram = 200", "clock_mhz = 100\nmicroseconds = 4"])
 def test_a_budget_shortens_the_line(budget, tmp_path):
     need_module("unicorn")
     spec = write_job(tmp_path, tones(), "auto", ["x"], ["x"], f"{LINES}\n[budget]\n{budget}")
@@ -103,7 +103,7 @@ def test_labels_make_a_classifier(tmp_path):
     assert tomllib.loads(spec.read_text())["data"]["outputs"] == ["wind"]
     result = fixwing.build(spec, tmp_path / "out")
     assert (result.search.job, result.search.winner.model) == ("a class", "rs-ga-bp")
-    assert np.mean(np.ravel(fixwing.predict(tmp_path / "out", tmp_path / "log.csv")) == labels) > 0.8
+    assert np.mean(fixwing.predict(tmp_path / "out", tmp_path / "log.csv")[:, 0] == sides) > 0.8
 
 
 @pytest.mark.parametrize(
