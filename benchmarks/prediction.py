@@ -1,21 +1,16 @@
-"""Every vibration model on every set: ``python -m benchmarks.vibration [SECTION ...]``."""
+"""The named predictors on every set: ``python -m benchmarks.prediction [SECTION ...]``."""
 
-import json
-import os
 import shutil
-import subprocess
 import sys
 import tempfile
-import time
-import tomllib
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.signal import lfilter
 
 import fixwing
-from benchmarks.pages import ROOT, SHARED, SPECS, table, update_section
+from benchmarks.building import timed_build, write_spec
+from benchmarks.pages import PREDICTION_PAGE, ROOT, SHARED, table, update_section
 from examples import gimbal
 from fixwing.folder.contents import BuildFolder
 from fixwing.logs import load_split
@@ -25,28 +20,18 @@ from fixwing_codegen.graph.runtime import run_float
 from fixwing_codegen.verify.c import run_on_host
 from fixwing_codegen.verify.runner import STATUS, Runner
 
-PAGE = "vibration.md"
-SINES = ("sines_fixed", "sines_period", "sines_period_amplitude")
-LOGS = ("buoy_morro", "beam_shaker", "betaflight_gyro_500hz")
-VARIANTS = (("lstm", False), ("gru", False), ("twin-lstm", False), ("lstm", True), ("gru", True))
+LOGS = {
+    "buoy_morro": "Buoy roll, 5 ahead (deg)",
+    "beam_shaker": "Beam, 5 ahead (g)",
+    "betaflight_gyro_500hz": "Betaflight roll rate, 5 ahead (deg/s)",
+    "px4_quad_a": "`quad_a`, 3 ahead (deg/s)",
+    "px4_quad_b": "`quad_b`, 3 ahead (deg/s)",
+    "uav_airspeed": "Airspeed (m/s)",
+    "uav_current": "Motor current (A)",
+}
+BASELINES = ("linear", "ridge", "AR(16)")
 ALONE = {"linear_path": False}
 MILLION = 1_000_000
-
-
-def write_spec(folder, name, model="lstm", options=None, data=None, targets=("c", "cortex-m4")):
-    """One of our specs, with changes."""
-    spec = tomllib.loads((SPECS / f"{name}.toml").read_text())
-    paths = {"train": [str((SPECS / path).resolve()) for path in spec["data"]["train"]]}
-    sections = {
-        "": {"name": spec["name"], "model": model, "targets": targets},
-        "[data]": spec["data"] | paths | (data or {}),
-        "[options]": spec.get("options", {}) | (options or {}),
-    }
-    lines = [
-        [title, *(f"{key} = {json.dumps(value)}" for key, value in keys.items())] for title, keys in sections.items()
-    ]
-    (folder / "spec.toml").write_text("\n".join(line for section in lines for line in section))
-    return folder / "spec.toml"
 
 
 def build(folder, *arguments, **keywords):
@@ -56,32 +41,36 @@ def build(folder, *arguments, **keywords):
     return result, errors, BuildFolder(folder / "out").program.interface.details
 
 
-def variants(name, folder):
-    """On clean sines every default comes down to the linear path, so there the variants are compared alone."""
-    usual = name in LOGS
-    cases = [(model, streaming, usual) for model, streaming in VARIANTS] + [("lstm", False, not usual)]
+def length(scores, baseline=None):
+    """The RMS of the error's length, over the outputs."""
+    values = [score.baselines.get(baseline) if baseline else score.value for score in scores]
+    return None if None in values else float(np.linalg.norm(values))
+
+
+def named(folder):
     rows = []
-    for model, streaming, linear_path in cases:
-        result, errors, details = build(folder, name, model, {"streaming": streaming, "linear_path": linear_path})
-        title = f"`{model}`" + ", streaming" * streaming + ", alone" * (not linear_path)
-        title += " (cell left out)" * (not any(details["uses_cell"]))
-        baselines = (errors[baseline][0] for baseline in ("linear", "AR(16)", "persistence"))
-        instructions = result.cost["cortex-m4"]["instructions"]
-        rows.append([title, *errors["integer code"], instructions, details["lags"], *baselines])
-    return table(["Model", "RMSE", "Worst", "Instr.", "Lags", "Linear", "AR(16)", "Persistence"], rows)
+    for name, title in LOGS.items():
+        row = [title]
+        for model in ("mlp", "lstm"):
+            result, _, _ = build(folder, name, model)
+            row += [length(result.assessment.scores), result.cost["cortex-m4"]["instructions"]]
+        rows.append([*row, *(length(result.assessment.scores, baseline) for baseline in BASELINES)])
+    return table(["Job", "`mlp`", "Instructions", "`lstm`", "Instructions", "Linear", "Ridge", "AR(16)"], rows)
 
 
-def outputs(folder):
-    result, _, _ = build(folder, "buoy_morro", data={"outputs": ["roll_deg", "pitch_deg"]})
-    rows = [[score.subject, score.value, *score.baselines.values()] for score in result.assessment.scores]
-    instructions = result.cost["cortex-m4"]["instructions"]
-    header = ["Output", "RMSE", "Linear", "AR(16)", "Persistence"]
-    return f"{table(header, rows)}\n\nThat takes {instructions:,} instructions."
+def cells(folder):
+    cases = {f"`{model}`": (model, {}) for model in ("linear", "lstm", "gru", "twin-lstm")}
+    cases |= {f"`{model}`, streaming": (model, {"streaming": True}) for model in ("lstm", "gru")}
+    rows = []
+    for title, case in (cases | {"`lstm`, no linear path": ("lstm", ALONE)}).items():
+        result, errors, _ = build(folder, "buoy_morro", *case)
+        rows.append([title, *errors["integer code"], result.cost["cortex-m4"]["instructions"]])
+    return table(["Model", "RMSE", "Worst", "Instructions"], rows)
 
 
 def drift(folder):
     """The beam's two records in turn, again and again, with no init between them."""
-    build(folder, "beam_shaker", targets=["c"])
+    build(folder, "beam_shaker", "lstm", {"streaming": True, "lags": 64}, targets=["c"])
     parts = load_split(read_spec(folder / "spec.toml").data, folder, False)
     lap = np.concatenate([recording.inputs for data in parts for recording in data.recordings])
     run, built = {"in": np.resize(lap, (MILLION, 1))}, BuildFolder(folder / "out")
@@ -110,25 +99,17 @@ def builds(folder):
     )
     long = {"train": [str(log)], "inputs": ["x", "y", "z"], "outputs": ["x"]}
     cases = {
-        "buoy_morro.toml": ("buoy_morro",),
-        "beam_shaker.toml": ("beam_shaker",),
-        "A million rows of 3 simulated signals": ("buoy_morro", "lstm", {}, long),
-        "The same, streaming": ("buoy_morro", "lstm", {"streaming": True}, long),
+        "Buoy, `lstm`": ("buoy_morro",),
+        "Beam, `lstm`": ("beam_shaker",),
+        "A million rows of 3 simulated signals, `lstm`": ("buoy_morro", "lstm", {}, long),
+        "The same, with `auto`": ("buoy_morro", "auto", {}, long),
     }
-    rows = []
-    for title, case in cases.items():
-        command = [sys.executable, "-m", "fixwing", "build", write_spec(folder, *case), "-o", folder / "out", "--force"]
-        start = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        if status:
-            raise SystemExit(f"{title}: the build failed")
-        rows.append([title, usage.ru_utime + usage.ru_stime, time.perf_counter() - start, usage.ru_maxrss // 1024])
+    rows = [[title, *timed_build(write_spec(folder, *case), folder / "out")[1:]] for title, case in cases.items()]
     return table(["Build, to `c` and `cortex-m4`", "CPU (s)", "Elapsed (s)", "Peak memory (MB)"], rows)
 
 
 # A child's peak memory counts its parent's at the fork, so builds comes first.
-SECTIONS = {"builds": builds} | {name: partial(variants, name) for name in (*SINES, *LOGS)}
-SECTIONS |= {"outputs": outputs, "drift": drift, "loop": loop}
+SECTIONS = {"builds": builds, "named": named, "cells": cells, "drift": drift, "loop": loop}
 
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(SECTIONS):
@@ -136,4 +117,4 @@ if __name__ == "__main__":
     for section, measure in SECTIONS.items():
         if section in (sys.argv[1:] or SECTIONS):
             with tempfile.TemporaryDirectory() as scratch:
-                update_section(PAGE, section, measure(Path(scratch)))
+                update_section(PREDICTION_PAGE, section, measure(Path(scratch)))

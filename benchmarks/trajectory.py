@@ -57,7 +57,7 @@ def flight_rows(name, result):
     scores = {score.subject: score for score in result.assessment.scores}
     for ahead in ("1 s", "3 s"):
         score = scores[f"position, {ahead} ahead"]
-        others = (score.baselines[key] for key in ("linear ARX", "constant velocity"))
+        others = (score.baselines[key] for key in ("linear ARX", "ridge", "constant velocity"))
         yield [name, f"{ahead} ahead", "m", float(score.value), *others]
 
 
@@ -67,7 +67,7 @@ def system_rows(name, folder):
     for title, run, end in tests:
         rows = slice(warm_rows, end)
         ours, linear = (factor * rmse(side[run][rows], test.recordings[run].outputs[rows]) for side in sides)
-        yield [name, f"free run, {title}", unit, ours, linear, None]
+        yield [name, f"free run, {title}", unit, ours, linear, None, None]
 
 
 def measure(name):
@@ -117,7 +117,7 @@ def main():
         return
     accuracy, costs, gates = zip(*each_in_a_process(measure, [*FLIGHTS, *SYSTEMS]), strict=True)
     update_section(PAGE, "gate", table(HEADER, filter(None, gates)))
-    header = ["Set", "Test", "Unit", "RMSE", "Linear ARX", "Constant velocity"]
+    header = ["Set", "Test", "Unit", "RMSE", "Linear ARX", "Ridge", "Constant velocity"]
     update_section(PAGE, "accuracy", table(header, [row for rows in accuracy for row in rows]))
     header = [
         "Set",

@@ -8,7 +8,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from threadpoolctl import threadpool_limits
 
 from benchmarks.pages import PAPERS_PAGE, SHARED, table, update_section
-from benchmarks.vibration import ALONE, build
+from benchmarks.prediction import ALONE, build
 from fixwing_codegen.graph.interface import Signal
 from fixwing_codegen.quantize.calibrate import calibrate
 from fixwing_codegen.quantize.lower import lower

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
-from fixwing.auto.options import AutoOptions
-from fixwing.families import AUTO, MODELS, check_family, family
+from fixwing.auto.options import options_of
+from fixwing.families import MODELS, check_family
 from fixwing.folder.files import replacing
 from fixwing.logs.signals.names import find_name
 from fixwing.logs.summary import LogSummary, summarize_log
@@ -32,7 +32,7 @@ def init(
 ) -> Path:
     """Write a spec for ``model``, by default named after the log. Signals that are not given are proposed."""
     log_path = Path(log)
-    options = AutoOptions if check_family(model, MODELS) == AUTO else family(model).Options
+    options = options_of(check_family(model, MODELS))
     path = Path(output or f"{identifier(romanised(log_path.name.split('.')[0]), 'model')}.toml")
     summary = summarize_log(log_path, encoding)
     inputs, outputs = (_resolved(names, summary, log_path) for names in (inputs, outputs))

@@ -9,8 +9,9 @@ import pytest
 import typer
 
 import fixwing
+from fixwing.auto.options import options_of
 from fixwing.cli import app
-from fixwing.families import MODELS, family
+from fixwing.families import MODELS
 from fixwing.logs.selection import DataSpec
 from fixwing.spec.file import Spec
 from fixwing.spec.requirements import MEASURES
@@ -96,7 +97,7 @@ def test_whole_specs_are_valid_and_equal_the_example_that_they_show(page):
     tables = [tomllib.loads(block) for block in blocks(page, "toml")]
     specs = [table for table in tables if "data" in table and "model" in table]
     for spec in map(Spec.model_validate, specs):
-        family(spec.model).Options.model_validate(spec.options)
+        options_of(spec.model).model_validate(spec.options)
     for example in re.findall(r"This is\s+`(examples/\w+\.toml)`", text_of(page)):
         assert tomllib.loads(text_of(ROOT / example)) in specs
 
@@ -109,7 +110,7 @@ def test_links_lead_somewhere_and_no_table_of_figures_is_empty(page):
 
 
 def test_every_spec_key_and_option_is_in_the_manual():
-    sections = [Spec, DataSpec, Budget, FpgaOptions, *(family(model).Options for model in MODELS)]
+    sections = [Spec, DataSpec, Budget, FpgaOptions, *map(options_of, MODELS)]
     keys = {field.alias or name for section in sections for name, field in section.model_fields.items()}
     parameters = [own for command in typer.main.get_command(app).commands.values() for own in command.params]
     options = {own.opts[0] for own in parameters if own.opts[0].startswith("-")}

@@ -158,6 +158,7 @@ def _assess_forecasts(
         name: baselines.extrapolated(known, unseen, rows, horizons, degree) - truth for name, degree in degrees.items()
     }
     simple["linear ARX"] = linear_arx(planned=False)
+    simple["ridge"] = np.where(counted, baselines.ridge_errors(known, unseen, rows, horizons), np.nan)
     planned = {"step": coasted(planned=True)}
     if "forecast_plan" in runner.interface.entries:
         planned["forecast_plan"] = forecast(planned=True)

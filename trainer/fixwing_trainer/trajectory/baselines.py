@@ -1,5 +1,7 @@
 """The simple predictors that the model has to beat. Each is fitted on the training data alone."""
 
+from itertools import product
+
 import numpy as np
 from scipy.signal import lfilter, lfiltic
 
@@ -15,6 +17,7 @@ from fixwing_trainer.trajectory.structure import plain_layout
 HISTORY = 20  # rows, the most that any baseline reads
 _MOST_ROWS = 30_000
 _DIRECT_DELAYS = 10
+_RIDGE_DELAYS, _PENALTIES = (2, 4, 8, 16), (1e-8, 1e-4, 1e-2, 0.1)
 
 
 def extrapolated(train: MotionSeries, test: MotionSeries, rows: Ints, horizons: Ints, degree: int) -> Floats:
@@ -53,6 +56,26 @@ def direct_arx_errors(train: MotionSeries, test: MotionSeries, rows: Ints, horiz
         read = slice(seen.shape[1] - len(steady) * unread_stretches)
         predicted.append(Regression.fit(seen[:, read], departures[:, horizon], 1e-10).predict(unseen[:, read]))
     return np.stack(predicted, axis=1) - test.departures(rows, horizons)
+
+
+def ridge_errors(train: MotionSeries, test: MotionSeries, rows: Ints, horizons: Ints) -> Floats:
+    """Like ``direct_arx_errors``, with each horizon's delays and penalty chosen on the last 30% of the training rows."""
+    known = thinned(train.origins(2, horizons[-1]), _MOST_ROWS)
+    most = max(min(_RIDGE_DELAYS[-1], test.age[rows].min(), np.median(train.age[known])), _RIDGE_DELAYS[0])
+    known = known[train.age[known] >= min(most, np.median(train.age[known]))]
+    departures, kept = train.departures(known, horizons), max(int(0.7 * len(known)), 1)
+    targets = departures.reshape(len(known), -1)
+    seen = {delays: train.features(known, delays, 0) for delays in _RIDGE_DELAYS if delays <= most}
+    choices, scores = list(product(seen, _PENALTIES)), []
+    for delays, penalty in choices:
+        predicted = Regression.fit(seen[delays][:kept], targets[:kept], penalty).predict(seen[delays][kept:])
+        scores.append(((predicted - targets[kept:]) ** 2).sum(axis=0).reshape(len(horizons), -1).sum(axis=1))
+    errors, best = -test.departures(rows, horizons), np.argmin(scores, axis=0)
+    for choice in np.unique(best):
+        delays, penalty = choices[choice]
+        predicted = Regression.fit(seen[delays], targets, penalty).predict(test.features(rows, delays, 0))
+        errors[:, best == choice] += predicted.reshape(errors.shape)[:, best == choice]
+    return errors
 
 
 def arx_free_run(train: Dataset, test: Dataset, warm_rows: int) -> list[Floats]:
