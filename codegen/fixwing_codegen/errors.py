@@ -3,6 +3,7 @@
 import difflib
 import importlib.util
 import sys
+import textwrap
 import traceback
 from collections.abc import Iterable
 from types import ModuleType
@@ -23,6 +24,11 @@ def nearest_hint(word: str, choices: Iterable[str]) -> str:
     if close:
         return f"Did you mean {close[0]!r}?"
     return f"Choose from: {', '.join(choices[:20])}{', ...' if len(choices) > 20 else ''}."
+
+
+def on_one_line(error: Exception) -> str:
+    """For a note or a longer sentence, where a tool's complaint would run over many lines."""
+    return textwrap.shorten(str(error), 500)
 
 
 def install_hint(extra: str) -> str:
@@ -51,5 +57,5 @@ def describe_import_failure(error: ImportError) -> str:
 
 
 def _is_broken(error: Exception) -> str:
-    cause = " ".join(str(error).split()).rstrip(".")
+    cause = on_one_line(error).rstrip(".")
     return f"is installed but fails to import ({type(error).__name__}: {cause}). Upgrade it, or install it again."

@@ -15,7 +15,7 @@ from fixwing.output.requirements import judge
 from fixwing.output.result import RequirementsMissed, Result
 from fixwing.spec.file import read_spec
 from fixwing.spec.requirements import COSTS
-from fixwing_codegen.errors import FixwingError
+from fixwing_codegen.errors import FixwingError, on_one_line
 from fixwing_codegen.verify.c import run_on_host
 from fixwing_codegen.verify.runner import Runner
 from fixwing_trainer.data import Progress, no_progress
@@ -61,7 +61,7 @@ def build(
         except FixwingError as failure:
             if needs_cost:
                 raise
-            result.notes.append(f"The cost was not measured. {failure}")
+            result.notes.append(f"The cost was not measured. {on_one_line(failure)}")
         result.notes += dict.fromkeys(trained.train.notes + trained.test.notes)
         assert result.deviation is not None
         result.requirements = judge(

@@ -11,7 +11,7 @@ from fixwing.output.result import Result
 from fixwing.spec.settings import Settings
 from fixwing_codegen import verify as targets
 from fixwing_codegen.backends import target_module
-from fixwing_codegen.errors import FixwingError
+from fixwing_codegen.errors import FixwingError, on_one_line
 from fixwing_codegen.verify.accuracy import measure_error
 from fixwing_codegen.verify.board import Board, BoardMachine, Ram
 from fixwing_codegen.verify.compare import BitVerdict, Comparison
@@ -72,7 +72,7 @@ def verify(
         try:
             result.coverage = measure_coverage(built.program, built.path / "c", comparison.episodes, built.symbols)
         except FixwingError as failure:
-            result.notes.append(f"Coverage was not measured. {failure}")
+            result.notes.append(f"Coverage was not measured. {on_one_line(failure)}")
     return result
 
 

@@ -13,7 +13,7 @@ import pytest
 
 import fixwing
 from fixwing import FixwingError
-from fixwing.families import MODELS, family
+from fixwing.families import AUTO, MODELS, family
 from fixwing.logs import Selection, load_log, load_split, write_predictions
 from fixwing.logs.formats.sql import connect
 from fixwing.logs.table import Text
@@ -111,7 +111,7 @@ def test_init_writes_a_spec_that_reads_its_log(tmp_path, model):
     (tmp_path / "a [1].csv").write_text('time_s,throttle,"it\'s ""odd"" \\ é",egt_degC,wind\n' + "".join(rows), "utf-8")
     path = fixwing.init(tmp_path / "a [1].csv", model, tmp_path / "specs" / "math.toml")
     spec = read_spec(path)
-    train, test = load_split(spec.data, path.parent, family(model).classifies)
+    train, test = load_split(spec.data, path.parent, model != AUTO and family(model).classifies)
     assert train.rows + test.rows == 60
     assert spec.data.outputs == (
         {"rs-ga-bp": "wind", "online-rbf": "egt_degC", "elman-narx": "egt_degC"}.get(model, "throttle"),

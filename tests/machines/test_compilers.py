@@ -117,12 +117,13 @@ def test_a_cost_that_cannot_be_measured_ends_only_a_build_that_needs_it(spec, tm
     assert not (tmp_path / "refused").exists()
 
 
-@pytest.mark.parametrize("script", ["exit 1", "echo 'version mismatch'"])
+@pytest.mark.parametrize("script", ["echo 'no such option'; echo Usage; exit 1", "echo 'version mismatch'"])
 def test_a_broken_gcov_leaves_coverage_unmeasured(put_on_path, script):
     need_tool("gcc")
     put_on_path("gcov", script)
     result = fixwing.verify(STORED / "folder")
     assert result.passed and result.coverage is None and "Coverage was not measured" in " ".join(result.notes)
+    assert "\n" not in "".join(result.notes)
 
 
 def test_a_broken_cycle_model_gives_way_to_the_rougher_one(put_on_path):

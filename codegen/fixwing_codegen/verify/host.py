@@ -98,7 +98,7 @@ def _passes_trial(compiler: tuple[str, ...]) -> bool:
     try:
         with work_folder() as work:
             (work / "trial.c").write_text(_TRIAL, encoding="utf-8")
-            with loaded(compile_library(["trial.c"], work, f"Trying {compiler[0]}"), ""):
+            with loaded(compile_library(["trial.c"], work, f"Trying {' '.join(compiler)}"), ""):
                 return True
     except FixwingError as failure:
         logging.getLogger("fixwing").warning("Note: NumPy stands in for the C compiler, which is slower. %s", failure)
