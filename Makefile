@@ -4,6 +4,9 @@ BIN := $(VENV)/bin
 OLDEST := .venv-oldest
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+# Container images often set this, and every process that a test starts would then compile its modules again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint oldest generated
 
 demo: $(VENV)/base-installed

@@ -7,6 +7,7 @@ import tomllib
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 import fixwing
 from fixwing.cli import app
@@ -16,7 +17,6 @@ from fixwing.spec.file import Spec
 from fixwing.spec.requirements import MEASURES
 from fixwing.spec.settings import Budget
 from fixwing_codegen.backends.options import FpgaOptions
-from support import cli
 from support.needs import ROOT, need_hls, need_module, need_tool
 from support.tflite_cases import small_classifier
 
@@ -65,8 +65,9 @@ def leads_somewhere(page, link):
 
 
 @each_page([page for page in MANUAL if commands(page) and page.name not in TESTED_ELSEWHERE])
-def test_the_commands_run(page, tmp_path):
+def test_the_commands_run(page, tmp_path, monkeypatch):
     need_module("unicorn")
+    monkeypatch.chdir(tmp_path)
     for name in ("examples", "benchmarks"):
         (tmp_path / name).symlink_to(ROOT / name)
     for name, source in SMALL.items():
@@ -79,8 +80,8 @@ def test_the_commands_run(page, tmp_path):
         need_tool("verilator")
         need_hls()
     for arguments in commands(page):
-        done = cli.fixwing(*arguments, cwd=tmp_path)
-        assert done.returncode == 0, f"{arguments}\n{done.stdout}{done.stderr}"
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)  # a new process costs seconds of imports
+        assert done.exit_code == 0, f"{arguments}\n{done.output}"
 
 
 def test_the_spec_page_builds_within_its_budget(tmp_path):
