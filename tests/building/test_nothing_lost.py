@@ -54,15 +54,15 @@ def append(path, text=b"\n/* mine */"):
     Path(path).write_bytes(Path(path).read_bytes() + text)
 
 
-@pytest.mark.parametrize("name", ["c/net_example.c", "c/CMakeLists.txt", "report.html", "model.onnx"])
-def test_an_edited_file_is_replaced_only_by_force(name):
+def test_an_edited_file_is_replaced_only_by_force():
     generate()
     clean = everything()
     generate()
-    append(f"out/{name}")
-    assert_refused(generate, name, "edited", "--force")
-    generate(force=True)
-    assert everything() == clean
+    for name in ("c/net_example.c", "c/CMakeLists.txt", "report.html", "model.onnx"):
+        append(f"out/{name}")
+        assert_refused(generate, name, "edited", "--force")
+        generate(force=True)
+        assert everything() == clean
 
 
 def test_an_edited_manifest_is_kept_too():

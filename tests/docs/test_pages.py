@@ -10,8 +10,9 @@ import typer
 from typer.testing import CliRunner
 
 import fixwing
+from fixwing.auto.options import AutoOptions
 from fixwing.cli import app
-from fixwing.families import MODELS, family
+from fixwing.families import AUTO, MODELS, family
 from fixwing.logs.selection import DataSpec
 from fixwing.spec.file import Spec
 from fixwing.spec.requirements import MEASURES
@@ -31,6 +32,7 @@ OWN = {
     "windows.npz": "keras_mlp_norm_softmax.npz",
     "steps.npz": "pt_lstmcell_stream.npz",
 }
+OPTIONS = {model: AutoOptions if model == AUTO else family(model).Options for model in MODELS}
 TESTED_ELSEWHERE = {"walkthrough.md", "report.md"}
 
 
@@ -97,7 +99,7 @@ def test_whole_specs_are_valid_and_equal_the_example_that_they_show(page):
     tables = [tomllib.loads(block) for block in blocks(page, "toml")]
     specs = [table for table in tables if "data" in table and "model" in table]
     for spec in map(Spec.model_validate, specs):
-        family(spec.model).Options.model_validate(spec.options)
+        OPTIONS[spec.model].model_validate(spec.options)
     for example in re.findall(r"This is\s+`(examples/\w+\.toml)`", text_of(page)):
         assert tomllib.loads(text_of(ROOT / example)) in specs
 
@@ -110,7 +112,7 @@ def test_links_lead_somewhere_and_no_table_of_figures_is_empty(page):
 
 
 def test_every_spec_key_and_option_is_in_the_manual():
-    sections = [Spec, DataSpec, Budget, FpgaOptions, *(family(model).Options for model in MODELS)]
+    sections = [Spec, DataSpec, Budget, FpgaOptions, *OPTIONS.values()]
     keys = {field.alias or name for section in sections for name, field in section.model_fields.items()}
     parameters = [own for command in typer.main.get_command(app).commands.values() for own in command.params]
     options = {own.opts[0] for own in parameters if own.opts[0].startswith("-")}

@@ -36,14 +36,15 @@ def hold(monkeypatch, held):
         monkeypatch.setattr(os, name, refusing(getattr(os, name)))
 
 
-@pytest.mark.parametrize("held", ["c/net.h", "report.html", "cortex-m0/net.c", "manifest.json"])
-def test_a_file_that_is_held_leaves_the_folder_as_it_was(tmp_path, monkeypatch, held):
+def test_a_file_that_is_held_leaves_the_folder_as_it_was(tmp_path, monkeypatch):
     fixwing.generate(MODEL, tmp_path, name="net", targets=["c", "cortex-m0"])
     before = everything(tmp_path)
-    hold(monkeypatch, tmp_path / held)
-    with pytest.raises(FixwingError, match=f"{Path(held).name}: Access is denied.*open in another program"):
-        fixwing.generate(MODEL, tmp_path, name="net", targets=["c", "cortex-m4"], headroom=8)
-    assert everything(tmp_path) == before
+    for held in ("c/net.h", "report.html", "cortex-m0/net.c", "manifest.json"):
+        with monkeypatch.context() as patch:
+            hold(patch, tmp_path / held)
+            with pytest.raises(FixwingError, match=f"{Path(held).name}: Access is denied.*open in another program"):
+                fixwing.generate(MODEL, tmp_path, name="net", targets=["c", "cortex-m4"], headroom=8)
+        assert everything(tmp_path) == before
 
 
 def test_a_single_file_that_is_held_is_named(tmp_path, monkeypatch):
