@@ -251,7 +251,7 @@ def _has_faded(envelope: Floats) -> bool:
 
 
 def _fitted(found: _Recovery, least: int, delay: int = 0) -> Fading:
-    """The doubt that lasts as long as each burst matters, or ``least`` steps, then ``delay``. The bad step counts too."""
+    """The doubt that lasts as long as each burst matters, or ``least`` steps, then ``delay``. The bad step counts."""
     if found.is_final:
         return _FINAL
     steps = {burst: max(int(np.ceil(count)), least) + delay + 1 for burst, count in found.steps.items()}
