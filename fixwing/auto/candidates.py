@@ -4,10 +4,11 @@ from itertools import pairwise
 from typing import Any
 
 from fixwing.auto.job import CLASSIFIER, PATH_MODEL, Job
-from fixwing.auto.validation import Candidate
+from fixwing.auto.validation import Candidate, usual_spell
 from fixwing_trainer.prediction.lags import Ridge, lag_choices, most_context
 from fixwing_trainer.prediction.options import MOST_LAGGED, LineOptions
 from fixwing_trainer.prediction.task import Task
+from fixwing_trainer.wind.search import usual_delay
 
 _LEAST_LEAD = 64
 _PROBE = (24, 16)  # the net with which features are compared
@@ -16,6 +17,8 @@ _LEAST_PRODUCT = 0.7  # instructions for a multiply-add
 _WINDOWS, _FILTERS = (2, 4, 8, 16), ((), (4, 16), (4, 16, 64))
 _DECAYS = (0.15, 1.5)
 _FORECASTS = ((0, 10), (12, 5), (12, 10), (24, 10), (24, 16), (48, 10))  # hidden units, and delays
+_DELAY_SHARES = (0.02, 0.1)  # of a usual spell of one class
+_CLASS_LIMITS = ({"max_features": 6, "hidden": 6}, {"max_features": 48})
 
 
 class PredictorCandidates:
@@ -90,7 +93,16 @@ def path_candidates(job: Job) -> list[Candidate]:
     return [Candidate(PATH_MODEL, {"horizon": job.horizon} | options) for options in (cheapest, *forecasts)]
 
 
-def class_candidates() -> list[Candidate]:
+def class_delays(job: Job) -> list[Candidate]:
+    """Where the class changes quickly, the usual delay would be a large part of each spell."""
+    spell, usual = usual_spell(job.data), usual_delay(job.data)
+    delays = {max(round(spell * share), 2) for share in _DELAY_SHARES} if spell else set()
+    return [
+        Candidate(CLASSIFIER, {}),
+        *(Candidate(CLASSIFIER, {"delay": own}) for own in sorted(delays) if own < usual),
+    ]
+
+
+def class_sizes(timed: Candidate) -> list[Candidate]:
     """The trainer searches smoothing, features and size itself, within these limits."""
-    limits: list[dict[str, Any]] = [{"max_features": 6, "hidden": 6}, {"max_features": 20}, {"max_features": 48}]
-    return [Candidate(CLASSIFIER, options) for options in limits]
+    return [Candidate(CLASSIFIER, timed.options | limits) for limits in _CLASS_LIMITS]

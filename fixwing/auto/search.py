@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from fixwing.auto.candidates import PredictorCandidates, class_candidates, path_candidates
+from fixwing.auto.candidates import PredictorCandidates, class_delays, class_sizes, path_candidates
 from fixwing.auto.job import Job
 from fixwing.auto.options import AutoOptions
 from fixwing.auto.ranking import Ranking
@@ -44,9 +44,13 @@ class Search:
     def __post_init__(self) -> None:
         self.bound = _ROUGHNESS * self.instructions  # on the estimates
         self.progress("Searching", 0.0)
-        if self.job.kind in ("a path", "a class"):
+        if self.job.kind == "a path":
             self.validation = Validation.of(self.job, 0)
-            self._try("Trying sizes", path_candidates(self.job) if self.job.kind == "a path" else class_candidates())
+            self._try("Trying sizes", path_candidates(self.job))
+        elif self.job.kind == "a class":
+            self.validation = Validation.of(self.job, 0)
+            if timed := self._try("Trying delays", class_delays(self.job)):
+                self._try("Trying sizes", class_sizes(self.ranking(timed).choice.candidate))
         else:
             self._try_predictors(PredictorCandidates(self.job))
         self.progress("Searching", 1.0)

@@ -1,6 +1,5 @@
 """For ``model = "auto"``: runs the search, and holds its choice to the budget by compiling and measuring it."""
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +18,7 @@ from fixwing.spec.file import Spec
 from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.graph.model import FloatModel
 from fixwing_codegen.verify.cortex_m import require_emulator
+from fixwing_codegen.verify.tools import work_folder
 from fixwing_trainer.data import Progress, no_progress
 
 Fitted = TypeVar("Fitted")
@@ -58,16 +58,23 @@ def choose(
 
 
 def _share_of_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_default: bool) -> float:
-    """It raises over budget, or if the model cannot be compiled. With no emulator, the default goes by the estimate."""
+    """It raises over budget, or if the model cannot be compiled."""
     limits = {target: spec.budget.limits for target in budgeted_targets(spec) if spec.budget.limits}
-    if has_default and _can_emulate():
+    if has_default:
         limits[_M4] = limits.get(_M4, {}) | {"instructions": DEFAULT_INSTRUCTIONS}
-    elif has_default and trial.instructions > DEFAULT_INSTRUCTIONS:
-        raise OverBudget("Over budget, by its estimate.", trial.instructions / DEFAULT_INSTRUCTIONS)
-    with tempfile.TemporaryDirectory(prefix="fixwing-") as folder:
-        write_code(Path(folder), model, spec.model_copy(update={"targets": tuple(limits) or ("c",)}), no_progress)
-        costs = profile_targets(BuildFolder(Path(folder)), tuple(limits), None, no_progress)
-    for cost in costs.values() if job.kind == "a path" else ():  # its answer takes both calls
+    with work_folder() as folder:
+        write_code(folder, model, spec.model_copy(update={"targets": tuple(limits) or ("c",)}), no_progress)
+        try:
+            require_emulator()
+            costs = profile_targets(BuildFolder(folder), tuple(limits), None, no_progress)
+        except FixwingError:
+            if spec.budget.limits:
+                raise
+            costs = {_M4: {"instructions": trial.instructions}}  # the default budget needs no tools
+    for cost in costs.values():
+        if job.kind != "a path" or "functions" not in cost:
+            continue
+        # A path's answer takes both calls.
         step, forecast = (cost["functions"][name] for name in ("step", "forecast"))
         for key, spent in (("instructions", "instructions"), ("microseconds", "cycles")):
             if key in cost:
@@ -77,14 +84,6 @@ def _share_of_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, h
     if over:
         raise OverBudget(f"Over budget: {'; '.join(over)}.", share)
     return float(share)
-
-
-def _can_emulate() -> bool:
-    try:
-        require_emulator()
-    except FixwingError:
-        return False
-    return True
 
 
 def _measure(job: Job) -> str:

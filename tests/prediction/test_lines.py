@@ -41,7 +41,7 @@ def test_a_line_reaches_back_past_128_samples_for_an_echo():
     (score,) = assess("linear", graph, data, dataset(echoing(2000, 1))).scores
     assert graph.interface.details["lags"] == 256
     assert 0.09 < score.value < 0.11 < score.baselines["AR(16)"]
-    assert score.equals == "ridge"
+    assert score.is_baseline("ridge") and not score.is_baseline("AR(16)")
 
 
 @pytest.mark.parametrize(("rows", "most"), [(60, 16), (700, 70)])
