@@ -113,9 +113,9 @@ def usual_spell(data: Dataset) -> float | None:
 
 def _class_split(data: Dataset) -> tuple[Dataset, Dataset]:
     """If it can, it leaves the changes of class in the held-out part, so that a slow answer is charged for."""
-    parts = hold_out(data, _CLASS_SHARE)
-    if usual_spell(data) and np.array_equal(*(np.unique(part.classes()) for part in parts)):
-        return parts
+    kept, held = hold_out(data, _CLASS_SHARE)
+    if usual_spell(data) and np.array_equal(np.unique(kept.classes()), np.unique(held.classes())):
+        return kept, held
     return hold_out_by_class(data, _CLASS_SHARE)
 
 

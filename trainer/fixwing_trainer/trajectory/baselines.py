@@ -59,7 +59,7 @@ def direct_arx_errors(train: MotionSeries, test: MotionSeries, rows: Ints, horiz
 
 
 def ridge_errors(train: MotionSeries, test: MotionSeries, rows: Ints, horizons: Ints) -> Floats:
-    """Like ``direct_arx_errors``, with each horizon's delays and penalty chosen on the last 30% of the training rows."""
+    """Like ``direct_arx_errors``, with each horizon's delays and penalty chosen on the last 30% of training."""
     known = thinned(train.origins(2, horizons[-1]), _MOST_ROWS)
     most = max(min(_RIDGE_DELAYS[-1], test.age[rows].min(), np.median(train.age[known])), _RIDGE_DELAYS[0])
     known = known[train.age[known] >= min(most, np.median(train.age[known]))]
