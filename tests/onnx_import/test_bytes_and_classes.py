@@ -53,6 +53,17 @@ def test_a_layer_that_cannot_spare_its_bits_keeps_them(tmp_path):
     assert np.abs(converted.run(X)[0] - float_outputs(path, X)).max() < 0.3
 
 
+@pytest.mark.parametrize(("function", "is_shared"), [("Tanh", True), ("Sin", False)])
+def test_rows_share_a_scale_where_a_squashing_function_hides_the_cost(tmp_path, function, is_shared):
+    weights = uniform(3, 9) / np.abs(uniform(3, 9)).max(axis=0) * np.float32(2.0 ** -np.repeat([1, 5, 9], 3))
+    body = f"a = MatMul(x, W) y = {function}(a)"
+    path = save_model(tmp_path, "(float[N,3] x) => (float[N,9] y)", body, W=weights)
+    program = Converted(path, save_samples(tmp_path, x=uniform(256, 1, 3)), tolerance=0.005).program
+    (dot,) = (stage for stage in program.functions["step"] if isinstance(stage, Dot))
+    largest = np.abs(dot.weights).max(axis=1)
+    assert (largest.min() < largest.max() / 64) == is_shared
+
+
 def test_weights_make_up_for_each_others_rounding():
     codes = np.round(normal(2000, 6) @ normal(6, 48, scale=2000) + normal(2000, 48, scale=200))
     weights, zeros = normal(20, 48).astype(float), np.zeros(48)

@@ -29,6 +29,7 @@ from fixwing_codegen.quantize.weights import Columns, IntegerLayer, quantize_lay
 from fixwing_codegen.quantize.witness import Pairing
 
 _MOST_THIN_COLUMNS = 32
+_HARMLESS_BEFORE_SQUASHING = 2.0**-12  # about a ten-thousandth of the range of tanh, at its steepest
 
 
 class NodeLowering:
@@ -50,12 +51,14 @@ class NodeLowering:
         self._layers: dict[Hashable, tuple[IntegerLayer, Interval]] = {}
         self._free_reaches = free_reaches(graph, calibration)
         self._readers: list[set[type]] = [set() for _ in graph.nodes]
+        self._functions: list[set[str]] = [set() for _ in graph.nodes]  # that each node is an argument of
         for place, node in reversed(list(enumerate(graph.nodes))):
             # What is only added to or clipped on its way into a function is that function's argument too.
             passes_on = isinstance(node, nodes.Affine | nodes.Clip) or getattr(node, "op", "") == "add"
-            kinds = {type(node)} | (self._readers[place] & {nodes.Function} if passes_on else set())
+            fed = {node.op} if isinstance(node, nodes.Function) else self._functions[place] if passes_on else set()
             for index in {int(i) for ids in node.operands for i in np.unique(graph.owner_indices(ids))}:
-                self._readers[index] |= kinds
+                self._readers[index] |= {type(node), nodes.Function} if fed else {type(node)}
+                self._functions[index] |= fed
 
     def enter(self, stage: str) -> None:
         self.stages.title, self.arithmetic.level = stage, self.precision.levels.get(stage, FAST)
@@ -226,7 +229,8 @@ class NodeLowering:
         result = self.computed.blank(node.ids)
         if self._is_quantised and (exact := self._exact_layer(node, scale, offset, column_bounds(views))):
             return self._summed(node, views, *exact, np.zeros(rows))
-        readers = self._readers[int(self.graph.owner_indices(node.ids[0]))]
+        place = int(self.graph.owner_indices(node.ids[0]))
+        readers, is_squashed = self._readers[place], self._functions[place] <= {"tanh", "sigmoid"}
         # Rows far from zero keep their centre as an offset, unless a reader would only have to add it back.
         centre, half = (result.low + result.high)[:rows] / 2, (result.high - result.low)[:rows] / 2
         centre = np.where((readers <= {nodes.Linear, nodes.Affine}) & (np.abs(centre) > 3 * half), centre, 0.0)
@@ -255,6 +259,7 @@ class NodeLowering:
                 weight_bits=8 if is_bytes else arithmetic.bits,
                 wide_sum=wide_sum,
                 spread=spread,
+                harmless_error=_HARMLESS_BEFORE_SQUASHING if is_squashed else 0.0,
                 result_scale=result_scale,
                 covariance=self.precision.covariances.get(layer_key(node)) if is_bytes else None,
             )

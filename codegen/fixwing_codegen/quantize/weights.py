@@ -40,11 +40,12 @@ def _like_weights(x: Columns, weights: Floats) -> Columns:
     return Columns(scale, offset, mean, Interval(lo, hi))
 
 
-def _binary_scales(finest: Floats, spread: int | None) -> Floats:
+def _binary_scales(finest: Floats, spread: int | None, harmless: float) -> Floats:
     exponents = ceil_log2(finest)
     exponents = np.where(finest > 0, exponents, exponents.max() if finest.any() else 0)
     lost = exponents.max() - exponents
-    if np.median(lost) <= 2 if spread is None else lost.max() <= spread:
+    is_harmless = 2.0 ** exponents.max() <= harmless
+    if (is_harmless or np.median(lost) <= 2) if spread is None else lost.max() <= spread:
         exponents = np.full_like(exponents, exponents.max())
     return power_of_two(exponents)
 
@@ -90,12 +91,14 @@ def quantize_layer(
     weight_bits: int,
     wide_sum: bool,
     spread: int | None,
+    harmless_error: float = 0.0,
     result_scale: Floats | None = None,
     covariance: Floats | None = None,
 ) -> IntegerLayer:
     """Each row gets the finest power-of-two scale that fits, or all get one if that costs at most ``spread`` bits.
 
     With no ``spread`` the rows feed one activation, where only absolute error counts: the typical row then decides.
+    They also get one scale if rounding to it moves a sum by no more than ``harmless_error`` RMS, at full scale.
 
     ``result_scale`` is the best for each row's narrowed result, if its readers take any scale for free. The rows'
     scales are then no powers of two, and one shift leads from all of them to about those.
@@ -115,7 +118,8 @@ def quantize_layer(
     if weight_bits == 8 and finest.any():
         scale = _on_a_grid(np.maximum(finest, finest.max() * 2.0**-12))
     elif result_scale is None or not finest.all():
-        scale = _binary_scales(finest, spread)
+        error_in_codes = np.linalg.norm(x.codes.magnitude.astype(float), axis=1).max() / np.sqrt(12)
+        scale = _binary_scales(finest, spread, harmless_error / max(error_in_codes, 1.0))
     else:
         scale = _one_shift_from(result_scale, finest)
     exact = per_code / scale[:, None]
