@@ -65,7 +65,8 @@ def test_the_code_takes_and_gives_the_models_own_codes(built):
 
 @pytest.mark.parametrize(("value", "is_trusted"), [("-1e3f", 1), ("NAN", 0), ("-INFINITY", 0)])
 def test_the_example_trusts_the_least_code_and_no_nan(built, value, is_trusted):
-    body = f"""float values[12] = {{0}}, outputs[2]; int net_example_start(void), net_example_sample(const float *, float *);
+    body = f"""float values[12] = {{0}}, outputs[2];
+        int net_example_start(void), net_example_sample(const float *, float *);
         values[7] = {value};
         printf("%d", net_example_start() + net_example_sample(values, outputs));"""
     assert int(run_main(built[0] / "c", ["net"], body, [built[0] / "c/net_example.c", *STRICT])) == 1 + is_trusted

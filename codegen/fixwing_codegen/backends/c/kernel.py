@@ -48,6 +48,7 @@ class Dialect:
     scratch_attribute = ""
     entry_attribute = ""
     apart_attribute = ""  # keeps a long kernel out of its caller, whose values would take its registers
+    fewest_weights_apart: float = 2048  # that make a dense layer long
     multiplies_freely = False  # it has a one-cycle multiply-subtract
     unrolled_ops = _UNROLLED_OPS  # in a trip of a loop with no sums
 
@@ -136,7 +137,7 @@ class Dialect:
         code = without_names("\n".join([signature, *body]), scope.namer.given)
         given = [array.name for array in scope.parameters] + [e.name for e in getattr(stage, "exprs", ())]
         write, result = macros("c/kernel.jinja").kernel, "uint32_t" if checks.words else "void"
-        is_long = isinstance(step, Kernel) and bool(step.rows) and step.positions >= _FEWEST_POSITIONS_APART
+        is_long = isinstance(step, Kernel) and self._is_long(step)
         name = self.definitions.kernel(
             names,
             (code, layer, *chief_stages(stage), *filter(None, given)),
@@ -144,6 +145,10 @@ class Dialect:
             scope.wording.remarks,
         )
         return KernelCall(name, arguments, bool(checks.words))
+
+    def _is_long(self, step: Kernel) -> bool:
+        is_large_layer = len(step.rows) == 1 and step.rows[0].weights.size >= self.fewest_weights_apart
+        return is_large_layer or (bool(step.rows) and step.positions >= _FEWEST_POSITIONS_APART)
 
 
 class _KernelWriter:

@@ -3,6 +3,8 @@
 What is too short to gain from vectors, or has an expression that does not suit them, gets the Cortex-M4's code.
 """
 
+import math
+
 from fixwing_codegen.backends.c.checks import Checks
 from fixwing_codegen.backends.c.folder import render_folder
 from fixwing_codegen.backends.c.scope import Scope
@@ -24,6 +26,7 @@ def render(program: Program, options: TargetOptions) -> dict[str, str]:
 class CortexM55(CortexM4):
     target = "cortex-m55"
     preamble_template = "helium/preamble.jinja"
+    fewest_weights_apart = math.inf  # such a layer is one statement, which places its own values
 
     def special_body(self, scope: Scope, step: Kernel, checks: Checks) -> list[str] | None:
         try:
