@@ -136,3 +136,30 @@ def test_state_keeps_its_precision_in_closed_loop(tmp_path):
     assert (np.abs(result["out"] - expected).max(axis=0) < [1e-3, 3e-4, 0.05]).all()
     assert not result[STATUS].any()
     assert_same_bits(program, "c", tmp_path, real=runs)
+
+
+def averaging_program(new_of):
+    graph = Graph()
+    sample = graph.input("in", [Signal("near_zero"), Signal("far_off")])
+    average = ops.quantize(new_of(graph.state("average", [1.0, 1400.0], Format(24)), sample), bits=24)
+    results = {"out": ([Signal("average", (2,))], ops.quantize(average))}
+    graph.entry("step", "A test.", ["in"], results, {"average": average})
+    runs = [{"in": SAMPLES[:, [1, 3]]}]
+    model, program = compile_graph(graph, runs)
+    assert relative_error(model, program, runs) < 1e-3
+    assert not Runner(program).run(runs)[0][STATUS].any()
+    return program
+
+
+@pytest.mark.parametrize("length", [2, 10, 16, 256])
+def test_an_average_keeps_its_inputs_format(length):
+    program = averaging_program(lambda last, sample: last * (1 - 1 / length) + sample / length)
+    state, given = program.states["average"], program.arguments["in"]
+    np.testing.assert_array_equal([state.scale * 256, state.offset], [given.scale, given.offset])
+    widest = max(expr.bounds.bits for stage in program.functions["step"] for expr in stage.exprs)
+    assert widest <= 32 or length not in (2, 16)
+
+
+def test_a_filter_that_overshoots_its_input_gets_a_range_of_its_own():
+    program = averaging_program(lambda last, sample: sample * 1.75 - last * 0.75)
+    assert (program.states["average"].scale * 256 > program.arguments["in"].scale).all()

@@ -209,6 +209,10 @@ class NodeLowering:
     def _quantize(self, node: nodes.Quantize, order: Ints, x: Fixed, result: Fixed) -> Fixed:
         low, high, step = (None if v is None else tuple(v[order]) for v in (node.low, node.high, node.step))
         bits = node.bits if step else max(node.bits, self.arithmetic.bits)
+        if low is None and step is None and np.isfinite(x.resolution).all() and not is_power_of_two(x.scale):
+            # An average is in its input's scale, from which a binary one is a 64-bit product away.
+            kept = self.arithmetic.narrow(x, bits, x.offset)
+            return replace(kept, resolution=kept.scale if node.bits > 16 else result.resolution, bits=bits)
         format = Format(bits, low, high, step)
         encoding = binary_encoding(format, bits, result.low, result.high, self.arithmetic.headroom, centred=False)
         if low is not None and x.expr.bounds.bits > 16 and not is_power_of_two(x.scale / encoding.scale):
@@ -334,5 +338,14 @@ def _affine(x: Fixed, gain: np.ndarray, shift: np.ndarray, result: Fixed) -> Fix
     signs = np.sign(gain)
     expr = compose.subtract(0, x.expr) if (signs < 0).all() else compose.multiply(x.expr, signs)
     size = np.where(gain == 0, np.abs(gain).max() or 1.0, np.abs(gain))
-    value = result.recoded(expr, x.scale * size, x.offset * gain + shift)
+    numerator = _leak_numerator(x, gain)
+    value = result.recoded(compose.multiply(expr, numerator), x.scale * size / numerator, x.offset * gain + shift)
     return replace(value, resolution=x.resolution * np.maximum(size, 1.0), bits=x.bits)
+
+
+def _leak_numerator(x: Fixed, gain: Floats) -> int:
+    """15 for a wide state times 15/16, and so on, or else 1. Multiplying by it keeps the scale a shift from its own."""
+    if not np.isfinite(x.resolution).all() or np.ptp(gain) or not 0.5 < gain[0] < 1 or not is_power_of_two(1 - gain):
+        return 1
+    numerator = round(gain[0] / (1 - gain[0]))
+    return numerator if x.expr.bounds.bits + numerator.bit_length() < 32 else 1

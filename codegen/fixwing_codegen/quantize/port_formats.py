@@ -8,6 +8,7 @@ from fixwing_codegen.graph.graph import Graph
 from fixwing_codegen.graph.interface import Argument, Format, State
 from fixwing_codegen.ir.program import Port, Program
 from fixwing_codegen.quantize.arithmetic import WIDE
+from fixwing_codegen.quantize.averages import averaged_inputs
 from fixwing_codegen.quantize.calibrate import Calibration
 from fixwing_codegen.quantize.forests import FEATURE_BITS, compared_elements
 from fixwing_codegen.quantize.ports import Encoding, binary_encoding, input_encoding, make_port
@@ -26,6 +27,7 @@ class PortFormats:
             if argument.like is None:
                 port, own = self.argument(argument.name), calibration.channel[graph.inputs[argument.name].ids]
                 copied |= dict(zip(own.tolist(), zip(port.scale, port.offset, port.hi, strict=True), strict=True))
+        averaged = averaged_inputs(graph)
         for name, state in graph.interface.states.items():
             ids = graph.states[name].ids.ravel()
             low, high = calibration.low[ids], calibration.high[ids]
@@ -38,6 +40,11 @@ class PortFormats:
                 if channel in copied:
                     encoding.scale[place], encoding.offset[place], most = copied[channel]
                     encoding = replace(encoding, bits=max(encoding.bits, int(most).bit_length() + 1))
+            # An average keeps them too, with more bits below, unless it overshoots its input.
+            for place, element in averaged.get(name, {}).items():
+                scale, offset, most = copied[int(calibration.channel[element])]
+                if precision.headroom * max(offset - low[place], high[place] - offset) <= scale * (most + 1):
+                    encoding.scale[place], encoding.offset[place] = scale * (most + 1) / 2 ** (bits - 1), offset
             program.states[name] = make_port(name, "state", [encoding])
             program.initial[name] = program.states[name].encode(np.array(state.initial))
 
