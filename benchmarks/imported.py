@@ -1,7 +1,5 @@
 """Users' own models: accuracy, the time of ``generate``, and the same bits on every target."""
 
-import os
-import subprocess
 import sys
 import tempfile
 from itertools import pairwise
@@ -16,6 +14,7 @@ from onnx import helper, numpy_helper
 
 import fixwing
 from benchmarks.pages import ROOT, table, update_section
+from benchmarks.timing import FIXWING, Usage, timed
 from fixwing.folder.contents import BuildFolder
 from fixwing.model_files.summary import summarize_model
 from fixwing_codegen.graph.interface import SATURATED
@@ -57,19 +56,10 @@ def worst_share(path: Path, program: Program, states: dict[str, str]) -> tuple[f
     return float(shares[~excused].max(initial=0.0)), int(excused.sum())
 
 
-def _cost(*command: object) -> tuple[float, float]:
-    """Seconds of CPU time and peak megabytes."""
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{command} failed")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
-
-
-def _generate(path: Path, folder: Path, states: dict[str, str]) -> tuple[float, float]:
+def _generate(path: Path, folder: Path, states: dict[str, str]) -> Usage:
     options = [f"--state={name}={output}" for name, output in states.items()]
     samples = ["--calibration", path.with_suffix(".npz")]
-    return _cost(sys.executable, "-m", "fixwing", "generate", path, "-o", folder, "--name=model", *samples, *options)
+    return timed(*FIXWING, "generate", path, "-o", folder, "--name=model", *samples, *options)
 
 
 class Export(NamedTuple):
@@ -80,7 +70,7 @@ class Export(NamedTuple):
 
 def _export(path: Path, folder: Path) -> Export:
     states = summarize_model(path).states
-    seconds, _ = _generate(path, folder, states)
+    seconds = _generate(path, folder, states).cpu
     share, excused = worst_share(path, BuildFolder(folder).program, states)
     samples = path.with_suffix(".npz")
     result = fixwing.generate(path, folder, calibration=samples, name="model", states=states, targets=TARGETS)
@@ -132,10 +122,10 @@ def _large_model(path: Path, window: int, sizes: tuple[int, ...]) -> int:
 def _large_row(title: str, window: int, sizes: tuple[int, ...], scratch: Path) -> list[object]:
     path, folder = scratch / "large.onnx", scratch / "large"
     count = _large_model(path, window, sizes)
-    seconds, megabytes = _generate(path, folder, {})
-    compiling, _ = _cost("gcc", "-O2", "-c", folder / "c" / "model.c", "-o", scratch / "model.o")
+    usage = _generate(path, folder, {})
+    compiling = timed("gcc", "-O2", "-c", folder / "c" / "model.c", "-o", scratch / "model.o")
     share, _ = worst_share(path, BuildFolder(folder).program, {})
-    return [title, count, f"{share:.3%}", f"{seconds:.1f}", round(megabytes), f"{compiling:.1f}"]
+    return [title, count, f"{share:.3%}", f"{usage.cpu:.1f}", usage.megabytes, f"{compiling.cpu:.1f}"]
 
 
 def main() -> None:

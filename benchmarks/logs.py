@@ -5,15 +5,14 @@ import platform
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import duckdb
 
 from benchmarks.pages import ROOT, SHARED, table, update_section
+from benchmarks.timing import FIXWING, timed
 
 HEADER = ["Job", "Wall time (s)", "CPU time (s)", "Peak memory (MB)"]
-FIXWING = [sys.executable, "-m", "fixwing"]
 LOAD = """
 import sys, pathlib
 from fixwing.logs import DataSpec, load_split
@@ -24,15 +23,8 @@ assert sum(side.rows for side in load_split(spec, pathlib.Path(), False)) == int
 
 def measure(job: str, *command: object, repeats: int = 1) -> list[object]:
     """The fastest of some runs of a fresh process, imports included."""
-    results = []
-    for _ in range(repeats):
-        start = time.perf_counter()
-        process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            raise SystemExit(f"{job} failed")
-        results.append([time.perf_counter() - start, usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024])
-    return [job, *min(results)]
+    fastest = min(timed(*command) for _ in range(repeats))
+    return [job, fastest.elapsed, fastest.cpu, fastest.megabytes]
 
 
 def write_log(path: Path, rows: int) -> Path:

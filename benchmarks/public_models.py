@@ -1,15 +1,13 @@
 """Public .tflite and QDQ models: what ``generate`` takes, and the code's accuracy beside its own runtime's."""
 
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.pages import SHARED, SPEED_PAGE, table, update_section
+from benchmarks.timing import FIXWING, timed
 from fixwing.folder.contents import BuildFolder
 from fixwing_codegen.graph.runtime import run_float
 from fixwing_codegen.verify.c import run_on_host
@@ -21,10 +19,8 @@ MODELS = SHARED / "public-models"
 def generate(model: Path, folder: Path) -> tuple[dict, float, int]:
     """Its result, its CPU seconds with LiteRT's, and its peak memory in MB."""
     command = ["generate", model, "--calibration", model.with_suffix(".npz"), "--target", "cortex-m4", "-o", folder]
-    process = subprocess.Popen([sys.executable, "-m", "fixwing", *command, "--json"], stdout=subprocess.PIPE)
-    printed = process.stdout.read()
-    _, _, usage = os.wait4(process.pid, 0)
-    return json.loads(printed), usage.ru_utime + usage.ru_stime, usage.ru_maxrss // 1024
+    usage = timed(*FIXWING, *command, "--json")
+    return json.loads(usage.printed), usage.cpu, usage.megabytes
 
 
 def accuracies(built: BuildFolder, samples: Path) -> list[str | None]:

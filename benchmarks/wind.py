@@ -1,8 +1,5 @@
 """The classifier on the Crazyflie flights: accuracy, delay, another airframe, and what it costs."""
 
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -11,6 +8,7 @@ import numpy as np
 
 import fixwing
 from benchmarks.pages import SPECS, table, update_section
+from benchmarks.timing import FIXWING, timed
 from fixwing.families.wind import WindFamily
 from fixwing.folder.contents import BuildFolder
 from fixwing.logs import load_split
@@ -65,11 +63,8 @@ def measure(spec: Path, folder: Path) -> dict[str, object]:
 
 
 def training_cost(spec: Path, folder: Path) -> dict[str, object]:
-    command = [sys.executable, "-m", "fixwing", "train", spec, "-o", folder / "model.onnx"]
-    _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-    if status:
-        raise SystemExit(f"Training {spec} failed.")
-    return {"`fixwing train`, CPU s": usage.ru_utime + usage.ru_stime, "Its peak memory, MB": usage.ru_maxrss // 1024}
+    usage = timed(*FIXWING, "train", spec, "-o", folder / "model.onnx")
+    return {"`fixwing train`, CPU s": usage.cpu, "Its peak memory, MB": usage.megabytes}
 
 
 def on_other_airframe(name: str, trained: str, tested: str, folder: Path) -> list[object]:

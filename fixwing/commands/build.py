@@ -70,6 +70,6 @@ def build(
         if not result.passed:
             raise RequirementsMissed(result)
         progress("Reporting", 0.0)
-        write_report(folder, render_report(result, program, trained.model, trained.test))
+        write_report(folder, render_report(result, program, trained.test_runs, trained.test))
         progress("Reporting", 1.0)
     return result

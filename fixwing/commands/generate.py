@@ -67,7 +67,7 @@ def generate(
         c_files = {target: folder / target / f"{program.name}.c" for target in checked.targets}
         result.footprints = {target: Footprint.of(file) for target, file in c_files.items() if file.is_file()}
         progress("Reporting", 0.0)
-        write_report(folder, render_report(result, program, opened, None))
+        write_report(folder, render_report(result, program, opened.test, None))
         progress("Reporting", 1.0)
     return result
 

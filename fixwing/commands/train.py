@@ -1,6 +1,7 @@
 """``train``: from a spec to a float model."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
@@ -37,7 +38,7 @@ class Trained:
     test: Dataset
     search: SearchRecord | None = None  # that chose it
 
-    @property
+    @cached_property
     def test_runs(self) -> list[Run]:
         """Every test row, as firmware would pass it."""
         interface = guarded(self.model.interface)

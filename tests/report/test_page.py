@@ -103,15 +103,15 @@ def test_the_close_look_is_at_the_worst_stretch_and_the_envelope_has_every_row()
 
 
 def test_inputs_beyond_their_range_are_counted(parts):
-    result, program, model, test = parts
+    result, program, _, test = parts
     shares = [np.arange(len(recording)) % 20 for recording in test.recordings]
     inputs = [np.select([share < 2, share == 2], [1.5, 40.0])[:, None] for share in shares]
-    test = replace(test, recordings=[replace(r, inputs=x) for r, x in zip(test.recordings, inputs, strict=True)])
-    row = port_ranges(program, model, test)[0]
+    runs = [{"in": values} for values in inputs]
+    row = port_ranges(program, runs)[0]
     assert (row.role, row.seen) == ("in", Extent(0, 40))
     assert (row.outside, row.clipped) == (np.mean(np.vstack(inputs) > 0), np.mean(np.vstack(inputs) == 40))
     result.error.saturated_steps = 5
-    page = render_report(result, program, model, test)
+    page = render_report(result, program, runs, test)
     assert "% clamped" in page and "No saturation" not in page
 
 

@@ -45,6 +45,12 @@ def joined(runs: Sequence[Mapping[str, Floats]]) -> Run:
     return dict(runs[0]) if len(runs) == 1 else {name: np.concatenate([r[name] for r in runs]) for name in runs[0]}
 
 
+def in_columns(runs: Sequence[Mapping[str, Floats]]) -> Run:
+    """As ``joined``, with each column's values side by side in memory, where NumPy reduces them many times faster."""
+    wholes = {name: np.empty((sum(len(r[name]) for r in runs), x.shape[1]), order="F") for name, x in runs[0].items()}
+    return {name: np.concatenate([run[name] for run in runs], out=whole) for name, whole in wholes.items()}
+
+
 def parted(whole: Run, like: Sequence[Run]) -> list[Run]:
     """The reverse of ``joined``."""
     ends = np.cumsum([run_length(run) for run in like]).tolist()

@@ -5,6 +5,7 @@ This is plain data. It is stored in trained models and in saved programs, under 
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -109,7 +110,7 @@ class Argument:
     is_output: bool = False
     like: str | None = None  # another argument whose type and scales this one shares
 
-    @property
+    @cached_property
     def size(self) -> int:
         return sum(signal.size for signal in self.signals)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from fixwing_codegen.arrays import Bools, Floats, Ints
-from fixwing_codegen.graph.evaluate import Run, joined, parted, run_length
+from fixwing_codegen.graph.evaluate import Run, in_columns, parted, run_length
 from fixwing_codegen.graph.graph import Graph
 from fixwing_codegen.graph.interface import INPUT_LOST, MODES, OUT_OF_RANGE, SATURATED, WARMING_UP, Interface, Signal
 from fixwing_codegen.graph.model import FloatModel
@@ -139,7 +139,7 @@ class Yardstick:
         self.tolerances = {title: most for title, most in tolerances.items() if not isinstance(most, Agreement)}
         self.agreements = {title: least.share for title, least in tolerances.items() if isinstance(least, Agreement)}
         self.calibrated, self.at_least_calibrated = calibrated or {}, at_least_calibrated
-        self.inputs, self.is_synthetic = joined(runs), is_synthetic
+        self.inputs, self.is_synthetic = in_columns(runs), is_synthetic
         self.reference = reference_name(model.proto) if by_runtime else FLOAT_MODEL
         self._by_runtime = by_runtime and (run_length(self.inputs) <= _RUNTIME_STEPS or self.reference != FLOAT_MODEL)
         self.found: Deviation | None = None  # for the program that was judged last
@@ -190,7 +190,7 @@ class Yardstick:
 
     def deviation(self, program: Program, results: Sequence[Mapping[str, Floats]]) -> Deviation:
         """Within the headroom the code still follows the float model, so an out-of-range step is judged too."""
-        interface, actual = program.interface, joined(results)
+        interface, actual = program.interface, in_columns(results)
         calls = actual.pop(STATUS).astype(np.int64)
         status = np.bitwise_or.reduce(calls, axis=1)
         warm = status & interface.mask(WARMING_UP) == 0
@@ -214,15 +214,17 @@ class Yardstick:
 
     def signal_errors(self, program: Program, found: Deviation, steps: Bools) -> list[SignalError]:
         errors = []
-        rows = slice(None) if steps.all() else steps
         for name in found.expected if steps.any() else ():
             for signal, span in self.model.interface.arguments[name].spans():
-                wanted = found.expected[name][rows, span]
-                error = distance(signal, found.actual[name][rows, span], wanted)
+                # Picking rows would undo the order of ``in_columns``.
+                given, wanted = (
+                    side[name][:, span].T.compress(steps, axis=1).T for side in (found.actual, found.expected)
+                )
+                error = distance(signal, given, wanted)
                 spread = self._range(program, name, signal, span, wanted)
                 summary = replace(self._summary(name, signal, error, spread), reference=self.reference)
                 if summary.name in self.agreements:
-                    summary = self._by_agreement(summary, signal, found.actual[name][rows, span], wanted)
+                    summary = self._by_agreement(summary, signal, given, wanted)
                 elif summary.tolerance is None and self._noise:
                     summary = _by_roundings(summary, self._noise, signal, span, error, spread)
                 errors.append(summary)
@@ -268,7 +270,7 @@ class Yardstick:
         else:
             results = run_float(self.model, runs) if self._by_runtime else quickest.simulate(self.graph, runs)
         wanted = {*self.model.interface.arguments, *gate_tensors(self.model.interface)} & results[0].keys()
-        return joined([{name: result[name] for name in wanted} for result in results])
+        return in_columns([{name: result[name] for name in wanted} for result in results])
 
     def _outputs(self, results: Mapping[str, Floats]) -> dict[str, Floats]:
         return {output.name: results[output.name] for output in self.model.interface.outputs if output.name in results}

@@ -1,5 +1,6 @@
 """``report.html``: one offline file that a reviewer can sign off. It holds no time or path."""
 
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -11,15 +12,15 @@ from fixwing.output import findings, wording
 from fixwing.output.report.ranges import port_ranges
 from fixwing.output.report.traces import trace_outputs
 from fixwing.output.result import Result
-from fixwing_codegen.graph.model import FloatModel
+from fixwing_codegen.graph.evaluate import Run
 from fixwing_codegen.ir.program import Program
 from fixwing_trainer.data import Dataset
 
 _MOST_PLOTS = 16
 
 
-def render_report(result: Result, program: Program, model: FloatModel, test: Dataset | None) -> str:
-    """``test`` is the held-out part of the logs, which only a build has."""
+def render_report(result: Result, program: Program, runs: Sequence[Run], test: Dataset | None) -> str:
+    """``runs`` are the test samples. ``test`` is the part of the logs that they came from, which only a build has."""
     from fixwing.output.report import figures  # matplotlib is slow to import, and a failed build never needs it
 
     assessment = result.assessment or Assessment([])
@@ -46,7 +47,7 @@ def render_report(result: Result, program: Program, model: FloatModel, test: Dat
         signals=signals,
         plots=plots,
         front=front,
-        ranges=port_ranges(program, model, test),
+        ranges=port_ranges(program, runs),
         settings=_flattened(result.settings, ("name", "targets")),
         spec=_flattened(result.provenance.get("spec", {}), ()),
     )

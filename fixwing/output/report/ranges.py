@@ -1,17 +1,15 @@
 """What each number format holds, what calibration saw, and what the test data used."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from fixwing.families import family
 from fixwing.output.wording import number
 from fixwing_codegen.arrays import Floats
-from fixwing_codegen.graph.evaluate import Run
-from fixwing_codegen.graph.model import FloatModel
+from fixwing_codegen.graph.evaluate import Run, in_columns
 from fixwing_codegen.ir.program import Port, Program
-from fixwing_trainer.data import Dataset
 
 _MOST_LISTED = 4  # a signal with more elements is shown by one of them
 
@@ -49,19 +47,14 @@ class RangeRow:
     clipped: float  # and beyond ``held``
 
 
-def port_ranges(program: Program, model: FloatModel, test: Dataset | None) -> list[RangeRow]:
+def port_ranges(program: Program, runs: Sequence[Run]) -> list[RangeRow]:
     """Those whose test samples stray furthest come first."""
-    interface = program.interface
-    runs: list[Run] = (
-        [family(interface.family).samples(interface, recording) for recording in test.recordings]
-        if test
-        else model.test
-    )
+    interface, samples = program.interface, in_columns(runs)
     ranges = []
     for name, argument in interface.arguments.items():
         port = program.arguments[name]
         names = argument.element_names()
-        values = np.concatenate([run[name] for run in runs]) if name in runs[0] else np.zeros((0, argument.size))
+        values = samples.get(name, np.zeros((0, argument.size)))
         outside = _share_beyond(port, values, port.valid_lo, port.valid_hi)
         clipped = _share_beyond(port, values, port.lo, port.hi)
         for signal, span in argument.spans():

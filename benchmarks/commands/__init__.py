@@ -1,0 +1,1 @@
+"""How long each command takes: ``python -m benchmarks.commands [logs] [builds] [models]``."""
