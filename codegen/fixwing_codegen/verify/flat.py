@@ -48,7 +48,7 @@ class FlatEpisode:
             np.zeros(0, np.int32) if episode.state is None else np.ascontiguousarray(episode.state, np.int32),
             inputs,
             np.zeros((runs, ticks, len(calls) + sum(written)), np.int32),
-            np.zeros((runs, ticks, len(program.initial_state) * states), np.int32),
+            np.zeros((runs, ticks, len(program.initial_state) if states else 0), np.int32),
         ]
 
     def fill(self, results: bytes) -> None:

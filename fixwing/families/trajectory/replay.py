@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import CubicSpline
@@ -25,18 +26,28 @@ _LEAST_KNOTS = 4
 
 def samples(interface: Interface, recording: Recording) -> Run:
     """The plan is the log's own future. Only ``forecast_plan`` reads it, and no prediction comes from that."""
-    details = TrajectoryDetails.of(interface)
-    controls = recording.inputs.copy()
-    layout = details.layout
-    if layout.heading:
-        controls[:, layout.heading.column] %= abs(layout.heading.turn)
-    run = {"in": np.hstack([controls, recording.outputs])}
-    if "plan" in interface.arguments:
-        planned = controls[:, layout.planned_inputs(controls.shape[1] + 2 * len(layout.input_angles))]
-        plan = plan_of(planned, np.arange(len(planned)), np.array(details.horizons))
-        run["plan"] = plan.transpose(0, 2, 1).reshape(len(planned), -1)
-    run["in"][:, : controls.shape[1]][np.isnan(as_passed(interface, recording))] = np.nan
-    return run
+    return {"in": _step_inputs(interface, recording), **_plan(interface, recording)}
+
+
+def _controls(interface: Interface, recording: Recording) -> Floats:
+    controls, heading = recording.inputs.copy(), TrajectoryDetails.of(interface).layout.heading
+    if heading:
+        controls[:, heading.column] %= abs(heading.turn)
+    return controls
+
+
+def _step_inputs(interface: Interface, recording: Recording) -> Floats:
+    is_lost = np.isnan(as_passed(interface, recording))
+    return np.hstack([np.where(is_lost, np.nan, _controls(interface, recording)), recording.outputs])
+
+
+def _plan(interface: Interface, recording: Recording) -> Run:
+    if "plan" not in interface.arguments:
+        return {}
+    details, controls = TrajectoryDetails.of(interface), _controls(interface, recording)
+    planned = controls[:, details.layout.planned_inputs(controls.shape[1] + 2 * len(details.layout.input_angles))]
+    plan = plan_of(planned, np.arange(len(planned)), np.array(details.horizons))
+    return {"plan": plan.transpose(0, 2, 1).reshape(len(planned), -1)}
 
 
 class Replay:
@@ -49,16 +60,21 @@ class Replay:
         self.controls = recording.inputs.shape[1]
         self.outputs = recording.outputs.shape[1]
         self.details = TrajectoryDetails.of(runner.interface)
-        self.run = samples(runner.interface, recording)
+        self.recording, self.given = recording, _step_inputs(runner.interface, recording)
         if measured_rows is not None:
-            self.run["in"][measured_rows:, self.controls :] = np.nan
-        for signal, values in zip(runner.interface.arguments["in"].signals, self.run["in"].T, strict=True):
+            self.given[measured_rows:, self.controls :] = np.nan
+        for signal, values in zip(runner.interface.arguments["in"].signals, self.given.T, strict=True):
             low, high = np.array([signal.format.low, signal.format.high], float).reshape(2, -1)
             if signal.format.bits == 32 and ((values < low) | (values > high)).any():
                 raise FixwingError(
                     f"In run {recording.name}, {signal.name} leaves the range that the model's positions hold, "
                     f"{low[0]:,.6g} to {high[0]:,.6g}. Move the origin, or build with a larger [options] reach."
                 )
+
+    @cached_property
+    def run(self) -> Run:
+        """With the plan, which takes longer to make than all the steps do."""
+        return {"in": self.given, **_plan(self.runner.interface, self.recording)}
 
     def steps(self) -> tuple[Floats, Ints]:
         """What ``step`` predicts for each row, and its status."""
@@ -110,8 +126,8 @@ class Replay:
         """A stretch at a time, so that the record of the states stays small."""
         state = None
         for first in range(0, self.rows, _ROWS_AT_ONCE):
-            stretch = {name: values[None, first : first + _ROWS_AT_ONCE] for name, values in self.run.items()}
-            episode = Episode(calls, {name: self.ports[name].encode(values) for name, values in stretch.items()}, state)
+            stretch = self.given[None, first : first + _ROWS_AT_ONCE]
+            episode = Episode(calls, {"in": self.ports["in"].encode(stretch)}, state)
             trace = self.runner.machine.run(episode, states=states or first + _ROWS_AT_ONCE < self.rows)
             state = None if trace.states is None else trace.states[:, -1]
             yield first, trace
@@ -134,7 +150,7 @@ class Fork:
         """By stepping with no measurements, and the controls held or as logged."""
         replay, ticks = self.replay, max(horizons)
         port, first = replay.ports["in"], self.rows[0]
-        codes = port.encode(replay.run["in"][first : self.rows[-1] + ticks + 1])
+        codes = port.encode(replay.given[first : self.rows[-1] + ticks + 1])
         codes[:, replay.controls :] = port.missing
         coming = np.arange(1, ticks + 1) if planned else np.zeros(ticks, int)  # the rows whose controls each step gets
         size, parts = max(_STEPS_AT_ONCE // ticks, 1), []
@@ -147,7 +163,8 @@ class Fork:
 
     def _call(self, entry: str) -> Trace:
         replay = self.replay
-        codes = {name: replay.ports[name].encode(values[self.rows, None]) for name, values in replay.run.items()}
+        run = replay.run if entry == "forecast_plan" else {"in": replay.given}
+        codes = {name: replay.ports[name].encode(values[self.rows, None]) for name, values in run.items()}
         return replay.runner.machine.run(Episode((entry,), codes, self.states))
 
 
