@@ -14,7 +14,7 @@ from fixwing.folder.contents import BuildFolder
 from fixwing_codegen.ir.reference import Episode
 from fixwing_codegen.ir.stages import Dot
 from fixwing_codegen.nest.build import build_steps
-from fixwing_codegen.verify import cortex_m
+from fixwing_codegen.verify import cortex_m, cortex_m_cost
 
 _SAMPLES, _SEEDS = 64, range(100, 140)
 
@@ -99,7 +99,7 @@ def measure(network):
         program, source = built.program, (built.path / "cortex-m4" / "model.c").read_text()
         sample = program.arguments["in"].encode(built.model.test[0]["in"][None, :1])
         episodes = [Episode(("step",), {"in": sample})]
-        cost = cortex_m.profile(cortex_m.CORTEX_M4, program, built.path / "cortex-m4", folder, episodes)
+        cost = cortex_m_cost.profile(cortex_m.CORTEX_M4, program, built.path / "cortex-m4", folder, episodes)
         layers = [stage for stage in program.functions["step"] if isinstance(stage, Dot)]
         return cost | {
             "products": sum(layer.positions * layer.weights.size for layer in layers),

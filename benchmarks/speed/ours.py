@@ -9,7 +9,7 @@ from pathlib import Path
 import fixwing
 from benchmarks.pages import ROOT
 from fixwing.folder.contents import BuildFolder
-from fixwing_codegen.verify import cortex_m, cortex_m55
+from fixwing_codegen.verify import cortex_m, cortex_m55, cortex_m_cost
 from fixwing_codegen.verify.episodes import standard_episodes
 
 MODELS = ROOT / "benchmarks" / "models"
@@ -61,7 +61,7 @@ def cost(built, target, core, clang=False):
     with tempfile.TemporaryDirectory() as work:
         compiler = [*cortex_m.cross_compiler(core, clang), "-O2"]
         folder, machine = built.path / target, machine_type(core)
-        return cortex_m.profile(core, built.program, folder, Path(work), episodes, compiler, machine_type=machine)
+        return cortex_m_cost.profile(core, built.program, folder, Path(work), episodes, compiler, machine_type=machine)
 
 
 def rv32_instructions(built):

@@ -17,7 +17,7 @@ from fixwing_codegen.ir.reference import Episode
 from fixwing_codegen.ir.stages import Dot
 from fixwing_codegen.quantize.calibrate import calibrate
 from fixwing_codegen.quantize.lower import lower
-from fixwing_codegen.verify import cortex_m
+from fixwing_codegen.verify import cortex_m_cost
 
 WIDTHS = [*range(3, 18), 20, 24, 25, 32, 33, 45, 46, 64, 65, 96, 128, 129, 191, 255, 256]
 POSITIONS, TAPS, STEPS = 8, 3, 3
@@ -65,7 +65,7 @@ def cost_a_product(layer, width):
         with tempfile.TemporaryDirectory() as folder:
             for name, text in backends.render(program, target).items():
                 Path(folder, name).write_text(text)
-            cost = cortex_m.profile(
+            cost = cortex_m_cost.profile(
                 core, program, Path(folder), Path(folder), episodes, machine_type=machine_type(core)
             )
             ratios[target] = cost[JUDGED_IN[target]] / products

@@ -10,7 +10,7 @@ from fixwing_codegen.bound.forms import Form
 from fixwing_codegen.graph import cells, ops
 from fixwing_codegen.graph.evaluate import joined, simulate
 from fixwing_codegen.ir.expr import Table
-from fixwing_codegen.quantize import fixed, lower_nodes, tables
+from fixwing_codegen.quantize import fixed, layers, tables
 from fixwing_codegen.quantize.calibrate import calibrate
 from fixwing_codegen.quantize.lower import lower
 from fixwing_codegen.quantize.precision import Precision
@@ -121,14 +121,14 @@ def test_splitting_tightens_the_bound_of_a_cell_and_keeps_it_one(monkeypatch):
 
 
 def one_wrong_weight(monkeypatch):
-    right = lower_nodes.quantize_layer
+    right = layers.quantize_layer
 
     def wrong(*arguments, **options):
         layer = right(*arguments, **options)
         layer.weights[0, 0] += 900
         return layer
 
-    monkeypatch.setattr(lower_nodes, "quantize_layer", wrong)
+    monkeypatch.setattr(layers, "quantize_layer", wrong)
 
 
 def one_wrong_knot(monkeypatch):

@@ -10,7 +10,7 @@ from fixwing_codegen.graph import ops
 from fixwing_codegen.graph.graph import Graph
 from fixwing_codegen.graph.interface import Signal
 from fixwing_codegen.nest.rings import Rings
-from fixwing_codegen.verify import cortex_m
+from fixwing_codegen.verify import cortex_m, cortex_m_cost
 from fixwing_codegen.verify.episodes import standard_episodes
 from support.harness import STRICT, run, run_main
 from support.needs import need_module
@@ -45,7 +45,7 @@ def stated_bytes(folder):
 def m4_cost(program, folder):
     need_module("unicorn")
     write_target(program, "cortex-m4", folder)
-    return cortex_m.profile(cortex_m.CORTEX_M4, program, folder, folder, standard_episodes(program)[:1])
+    return cortex_m_cost.profile(cortex_m.CORTEX_M4, program, folder, folder, standard_episodes(program)[:1])
 
 
 @pytest.mark.parametrize(("units", "is_in_state"), [(400, False), (600, True)])

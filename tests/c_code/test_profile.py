@@ -2,7 +2,7 @@
 
 import pytest
 
-from fixwing_codegen.verify import cortex_m
+from fixwing_codegen.verify import cortex_m, cortex_m_cost
 from fixwing_codegen.verify.episodes import standard_episodes
 from support.models import windowed_lstm
 from support.needs import need_module
@@ -25,7 +25,7 @@ def profile_of(folder, assembly):
     text = "".join(f'"{line.strip()}\\n"' for line in assembly.splitlines())
     source = f"void lstm_init(void *state) {{}}\n__attribute__((naked)) void lstm_step(void) {{ __asm__({text}); }}\n"
     (folder / "lstm.c").write_text(source)
-    return cortex_m.profile(cortex_m.CORTEX_M4, program, folder, folder, standard_episodes(program))
+    return cortex_m_cost.profile(cortex_m.CORTEX_M4, program, folder, folder, standard_episodes(program))
 
 
 def test_instructions_and_stack_are_counted_exactly(tmp_path):

@@ -13,7 +13,7 @@ from fixwing_codegen.ir import expr as ops
 from fixwing_codegen.ir.buffer import Buffer
 from fixwing_codegen.ir.reference import Episode
 from fixwing_codegen.ir.stages import Check, Map, Store
-from fixwing_codegen.verify import cortex_m
+from fixwing_codegen.verify import cortex_m, cortex_m_cost
 from fixwing_codegen.verify.compare import Comparison
 from fixwing_codegen.verify.episodes import standard_episodes
 from support.needs import need_hls, need_module, need_tool
@@ -102,7 +102,7 @@ def test_cycles_a_multiply_add_on_the_cortex_m4(tmp_path, shape, bits, rows, win
     need_module("unicorn")
     program = Layers(shape, bits).convolve(rows, window, groups).finish_layers()
     folder, dot = write_target(program, "cortex-m4", tmp_path), program.functions["step"][0]
-    cost = cortex_m.profile(cortex_m.CORTEX_M4, program, folder, tmp_path, standard_episodes(program)[:1])
+    cost = cortex_m_cost.profile(cortex_m.CORTEX_M4, program, folder, tmp_path, standard_episodes(program)[:1])
     assert cost["cycles"] <= most * dot.positions * dot.weights.size
 
 

@@ -89,7 +89,7 @@ def test_state_not_written_back_by_the_lowering(monkeypatch):
 def test_an_interval_too_narrow(monkeypatch):
     right = stages.dot_bounds
     monkeypatch.setattr(
-        "fixwing_codegen.quantize.lower_nodes.dot_bounds", lambda *a: Interval(*(end // 2 for end in right(*a)))
+        "fixwing_codegen.quantize.layers.dot_bounds", lambda *a: Interval(*(end // 2 for end in right(*a)))
     )
     with pytest.raises(AssertionError, match="can store"):
         windowed_lstm()

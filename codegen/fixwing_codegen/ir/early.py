@@ -35,11 +35,6 @@ class Split:
         written = dict.fromkeys(view.buffer for stage in self.early for view in stage.writes)
         return tuple(buffer for buffer in written if buffer in read)
 
-    def changed_by(self, stages: Sequence[Stage]) -> bool:
-        """Whether these stages write any of the state that ``early`` reads."""
-        read = {view.buffer for stage in self.early for view in stage.reads if view.buffer.kind == "state"}
-        return any(view.buffer in read for stage in stages for view in stage.writes)
-
 
 def split_step(program: Program, most_divided_weights: int = 0) -> Split | None:
     """None where too little can be done early.

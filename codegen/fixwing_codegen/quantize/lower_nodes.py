@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -14,22 +13,19 @@ from fixwing_codegen.ir import compose
 from fixwing_codegen.ir.buffer import Buffer
 from fixwing_codegen.ir.expr import Expr, Load, Maximum, Minimum
 from fixwing_codegen.ir.interval import Interval
-from fixwing_codegen.ir.stages import Dot, Reduce, ReduceOp, View, column_bounds, dot_bounds, reduce_bounds
 from fixwing_codegen.quantize import floors, functions, grids
 from fixwing_codegen.quantize.arithmetic import BITS_WORTH_A_PROOF, FAST, Arithmetic
 from fixwing_codegen.quantize.calibrate import Calibration
-from fixwing_codegen.quantize.covariances import can_be_bytes, layer_key
-from fixwing_codegen.quantize.fixed import INT32_BUDGET, Fixed, ceil_log2, even_out, is_power_of_two, power_of_two
+from fixwing_codegen.quantize.fixed import Fixed, ceil_log2, is_power_of_two, power_of_two
 from fixwing_codegen.quantize.forests import ForestLowering
-from fixwing_codegen.quantize.free_scales import free_reaches
+from fixwing_codegen.quantize.layers import LayerLowering
 from fixwing_codegen.quantize.ports import binary_encoding
 from fixwing_codegen.quantize.precision import Precision
+from fixwing_codegen.quantize.reductions import ReductionLowering
 from fixwing_codegen.quantize.values import Stages, Values
-from fixwing_codegen.quantize.weights import Columns, IntegerLayer, quantize_layer, whole_widths
 from fixwing_codegen.quantize.witness import Pairing
 
 _MOST_THIN_COLUMNS = 32
-_HARMLESS_BEFORE_SQUASHING = 2.0**-12  # about a ten-thousandth of the range of tanh, at its steepest
 
 
 class NodeLowering:
@@ -43,22 +39,12 @@ class NodeLowering:
         self.stages = Stages(self.arithmetic)
         self.computed = Values(graph, calibration, self.stages, lazy=True)
         self.missing = Values(graph, calibration, self.stages)
-        self._forests = ForestLowering(self.computed)
+        self._layers = LayerLowering(self.computed, precision)
+        self._reductions, self._forests = ReductionLowering(self.computed), ForestLowering(self.computed)
         self.pairings: dict[Expr | Buffer, Pairing] = {}
         self._narrowed: dict[tuple[int, bool], Values] = {}
         self.channel_scales: dict[Hashable, np.ndarray] = {}
         self._proven_scales: dict[Hashable, float] = {}
-        self._layers: dict[Hashable, tuple[IntegerLayer, Interval]] = {}
-        self._free_reaches = free_reaches(graph, calibration)
-        self._readers: list[set[type]] = [set() for _ in graph.nodes]
-        self._functions: list[set[str]] = [set() for _ in graph.nodes]  # that each node is an argument of
-        for place, node in reversed(list(enumerate(graph.nodes))):
-            # What is only added to or clipped on its way into a function is that function's argument too.
-            passes_on = isinstance(node, nodes.Affine | nodes.Clip) or getattr(node, "op", "") == "add"
-            fed = {node.op} if isinstance(node, nodes.Function) else self._functions[place] if passes_on else set()
-            for index in {int(i) for ids in node.operands for i in np.unique(graph.owner_indices(ids))}:
-                self._readers[index] |= {type(node), nodes.Function} if fed else {type(node)}
-                self._functions[index] |= fed
 
     def enter(self, stage: str) -> None:
         self.stages.title, self.arithmetic.level = stage, self.precision.levels.get(stage, FAST)
@@ -72,13 +58,14 @@ class NodeLowering:
             case nodes.Source() | nodes.Constant():
                 pass
             case nodes.Linear():
-                self.computed.put(node.ids, self._linear(node), node.name)
+                operand = self.narrowed(node.operands[0], centred=True)
+                self.computed.put(node.ids, self._layers.lower(node, operand), node.name)
             case nodes.Pack():
                 self._pack(node)
             case nodes.Round():
                 self._round(node)
             case nodes.Reduce():
-                result = self._reduce(node)
+                result = self._reductions.lower(node)
                 assert isinstance(result.expr, Load)
                 self.pairings[result.expr.buffer] = Pairing(node, np.arange(node.size), result, ())
                 self.computed.put(node.ids, result, node.name)
@@ -226,112 +213,6 @@ class NodeLowering:
             expr = compose.clamp(converted, *(np.clip(end, *Interval.signed(bits)) for end in ends))
         resolution = encoding.scale if node.bits > 16 else result.resolution
         return replace(result.recoded(expr, encoding.scale, encoding.offset), resolution=resolution, bits=bits)
-
-    def _linear(self, node: nodes.Linear) -> Fixed:
-        arithmetic, ids, rows = self.arithmetic, node.operands[0], len(node.bias)
-        views, scale, offset = self.narrowed(ids, centred=True).columns(ids, together=node.groups > 1)
-        result = self.computed.blank(node.ids)
-        if self._is_quantised and (exact := self._exact_layer(node, scale, offset, column_bounds(views))):
-            return self._summed(node, views, *exact, np.zeros(rows))
-        place = int(self.graph.owner_indices(node.ids[0]))
-        readers, is_squashed = self._readers[place], self._functions[place] <= {"tanh", "sigmoid"}
-        # Rows far from zero keep their centre as an offset, unless a reader would only have to add it back.
-        centre, half = (result.low + result.high)[:rows] / 2, (result.high - result.low)[:rows] / 2
-        centre = np.where((readers <= {nodes.Linear, nodes.Affine}) & (np.abs(centre) > 3 * half), centre, 0.0)
-        centre = centre.astype(np.float16 if np.abs(centre).max() < 6e4 else np.float32).astype(float)
-        codes = column_bounds(views)
-        is_bytes = node.stage in self.precision.byte_stages and can_be_bytes(node)
-        x = Columns(scale, offset, self.calibration.mean[ids[0]], whole_widths(codes))
-        wide_sum = node.wide or arithmetic.level > FAST or codes.bits > 16
-        reach = self._free_reaches.get(node) if arithmetic.level == FAST else None
-        result_scale = None if reach is None else arithmetic.headroom * reach / 2**15
-        parts = (node.weights, node.bias, centre, x.scale, x.offset, *x.codes)
-        key = (
-            wide_sum,
-            arithmetic.level,
-            is_bytes,
-            node.weights.shape,
-            reach is None,
-            *(part.tobytes() for part in parts),
-        )
-        if key not in self._layers:
-            spread = 0 if arithmetic.level > FAST else None if nodes.Function in readers else 2 if readers else 0
-            layer = quantize_layer(
-                node.weights,
-                node.bias - centre,
-                x,
-                weight_bits=8 if is_bytes else arithmetic.bits,
-                wide_sum=wide_sum,
-                spread=spread,
-                harmless_error=_HARMLESS_BEFORE_SQUASHING if is_squashed else 0.0,
-                result_scale=result_scale,
-                covariance=self.precision.covariances.get(layer_key(node)) if is_bytes else None,
-            )
-            self._layers[key] = layer, dot_bounds(layer.weights, layer.bias, x.codes)
-        return arithmetic.fit_word(self._summed(node, views, *self._layers[key], centre))
-
-    def _exact_layer(
-        self, node: nodes.Linear, scale: Floats, offset: Floats, codes: Interval
-    ) -> tuple[IntegerLayer, Interval] | None:
-        layer = grids.exact_layer(node.weights, node.bias, scale, offset, codes.bits)
-        if layer is None:
-            return None
-        sums = dot_bounds(layer.weights, layer.bias, codes)
-        readers = self._readers[int(self.graph.owner_indices(node.ids[0]))]
-        return (layer, sums) if sums.bits <= 32 or readers == {nodes.Round} else None
-
-    def _summed(
-        self, node: nodes.Linear, views: tuple[View, ...], layer: IntegerLayer, sums: Interval, centre: Floats
-    ) -> Fixed:
-        positions, result = len(node.operands[0]), self.computed.blank(node.ids)
-        out = Buffer(node.name or "sums", "scratch", np.tile(sums.lo, positions), np.tile(sums.hi, positions))
-        self.stages.list.append(Dot(node.stage, views, layer.weights, layer.bias, out))
-        sums_read = Load(out, np.arange(out.size))
-        result = result.recoded(sums_read, np.tile(layer.scale, positions), np.tile(centre, positions))
-        out.meaning = self.computed.meaning(node.ids, result.scale, result.offset)
-        return result
-
-    def _reduce(self, node: nodes.Reduce) -> Fixed:
-        ids, op = node.operands[0], cast(ReduceOp, node.op)
-        unique, places = np.unique(ids, return_inverse=True)
-        if op == "sum" and len(unique) < ids.size:
-            unique, places = ids.ravel(), np.arange(ids.size)
-        order = self.computed.storage_order(unique)
-        x, places = self.computed.get(unique[order]), np.argsort(order)[places].reshape(ids.shape)
-        x = self._in_one_format(x, places, op)
-        stored = self.stages.stored(x, "terms")
-        view = View(stored.buffer, stored.index[places])
-        out = Buffer(node.name or op, "scratch", *reduce_bounds(op, view.bounds))
-        self.stages.list.append(Reduce(node.stage, op, view, out))
-        result, first = self.computed.blank(node.ids), places[:, 0]
-        if op.startswith("arg"):
-            return result.recoded(Load(out, np.arange(out.size)), 1.0)
-        offset = x.offset[places].sum(axis=1) if op == "sum" else x.offset[first]
-        result = result.recoded(Load(out, np.arange(out.size)), x.scale[first], offset)
-        out.meaning = self.computed.meaning(node.ids, result.scale, result.offset)
-        return replace(result, resolution=x.resolution[places].min(axis=1))
-
-    def _in_one_format(self, x: Fixed, places: Ints, op: ReduceOp) -> Fixed:
-        """``x`` with one scale in each row of ``places``, at which the result fits 32 bits; for a sum, any offsets."""
-        first = places[:, :1]
-        same_offset = op == "sum" or (x.offset[places] == x.offset[first]).all()
-        reference = x.offset if same_offset else np.zeros(x.size)
-        magnitude = np.max([np.abs(end - reference) for end in x.proven], axis=0)[places]
-        needed = (magnitude.sum(axis=1) if op == "sum" else magnitude.max(axis=1)) / INT32_BUDGET
-        anchor = x.scale[first[:, 0]]
-        exact = same_offset and is_power_of_two(x.scale[places] / x.scale[first])
-        finest = x.scale[places].min(axis=1) if exact else needed * 2
-        coarsest = np.maximum(x.resolution[places].min(axis=1), finest)
-        shifts = ceil_log2(np.minimum(np.maximum(needed, finest), coarsest) / anchor)
-        # Rows that must lose bits have 31, and can spare a few more for one shift in common.
-        wanted = anchor * power_of_two(even_out(shifts, 4) if shifts.min() > 0 else shifts)
-        scale = np.zeros(x.size)
-        scale[places] = wanted[:, None]
-        if (scale[places] != wanted[:, None]).any():  # overlapping windows disagree
-            scale[:] = wanted.max()
-        # Bits far below the terms' range are not worth an instruction to round.
-        rounded = np.isfinite(x.resolution).any() or (self.arithmetic.reach(x) < scale * 2**20).all()
-        return self.arithmetic.rescale(x, scale, reference, rounded=bool(rounded))
 
 
 def _affine(x: Fixed, gain: np.ndarray, shift: np.ndarray, result: Fixed) -> Fixed:

@@ -14,7 +14,7 @@ from fixwing_codegen.backends.symbols import Symbols
 from fixwing_codegen.backends.templates import write_template
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Trace
-from fixwing_codegen.verify import cortex_m
+from fixwing_codegen.verify import cortex_m, cortex_m_cost
 from fixwing_codegen.verify.flat import FlatEpisode, driver_sources, time_limit_s
 from fixwing_codegen.verify.host import compile_library, host_compiler, loaded
 from fixwing_codegen.verify.tools import run_tool, work_folder
@@ -84,4 +84,4 @@ def run_on_host(program: Program) -> Iterator[LoadedMachine]:
 
 
 CORE = cortex_m.CORTEX_M4  # portable code has no core of its own, so it is counted on this one
-profile = partial(cortex_m.profile, CORE)
+profile = partial(cortex_m_cost.profile, CORE)

@@ -3,23 +3,21 @@
 import shutil
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from fixwing_codegen.backends.c.memory import TICKET_BYTES
 from fixwing_codegen.backends.symbols import Symbols
 from fixwing_codegen.errors import FixwingError, NotInstalledError, import_extra, install_hint
 from fixwing_codegen.ir.program import Program
 from fixwing_codegen.ir.reference import Episode, Trace
-from fixwing_codegen.verify import m7_cycles
 from fixwing_codegen.verify.alignment import AlignmentWatcher
 from fixwing_codegen.verify.flat import FlatEpisode, driver_sources, time_limit_s
 from fixwing_codegen.verify.host import ziglang
 from fixwing_codegen.verify.taint import PathWatcher
-from fixwing_codegen.verify.thumb_cost import SLOW_MULTIPLY, CallCost, CostMeter
+from fixwing_codegen.verify.thumb_cost import CostMeter
 from fixwing_codegen.verify.tools import run_tool
 
 _PURPOSE = "Running Cortex-M code"
@@ -27,12 +25,7 @@ _PAGE = 0x1000
 _STACK_TOP, _STACK_SIZE = 0x3000_0000, 0x100_0000
 _ARRAYS, _RETURN = 0x6000_0000, 0x1FFF_0000
 _WRITABLE, _ALLOCATED, _EXECUTABLE = 1, 2, 4  # flags of an ELF section
-_PROFILED_RUNS, _PROFILED_TICKS = 4, 12
-# Hooks run in Python, so a large model gets fewer calls. Both are for one episode.
-_PROFILED_BLOCKS, _CHECKED_TRANSFERS = 40_000, 4_000
-_MOST_WATCHED_INSTRUCTIONS = 100_000  # following the data is slow, so longer calls are only counted
-_EVERY_TICK = 0xFF
-_WORST_CASE = {True: "bound", False: "largest seen"}
+_CHECKED_TRANSFERS = 4_000  # of one episode: hooks run in Python, so a large model gets fewer calls
 _MODELS = {
     name: f"UC_CPU_ARM_CORTEX_{model}"
     for model, names in {"M0": "m0 m0plus m1", "M3": "m3", "M4": "m4", "M7": "m7", "M33": "m23 m33 m35p"}.items()
@@ -207,77 +200,3 @@ class EmulatedMachine:
             self._transfers_a_tick = self._alignment.checked
         if ticks := _CHECKED_TRANSFERS // max(self._transfers_a_tick, 1):
             self.play(self._alignment.image, episode.part(slice(1), slice(ticks)))
-
-
-def profile(
-    core: Core,
-    program: Program,
-    folder: Path,
-    work: Path,
-    episodes: list[Episode],
-    compiler: Sequence[str] = (),
-    symbols: Symbols | None = None,
-    machine_type: type[EmulatedMachine] = EmulatedMachine,
-) -> dict[str, Any]:
-    """The costliest call seen of each entry point. The totals are for one sample, queries left out."""
-    symbols = symbols or Symbols.of(program)
-    machine, names = machine_type(core, program, folder, work, compiler, symbols), dict(symbols.functions)
-    core, prepare = machine.image.core, f"{program.name}_prepare"
-    costs = _costliest_calls(machine, names, episodes, prepared=0)
-    latency = None
-    if prepare in machine.image.symbols:
-        names["prepare"] = prepare
-        parts = _costliest_calls(machine, names, episodes, prepared=_EVERY_TICK)
-        latency, costs["prepare"] = parts["step"], parts["prepare"]
-        costs["step"] = costs["step"].or_worse(latency)
-    routine = [costs[name] for name in program.interface.per_sample]
-    is_watched = sum(cost.instructions for cost in costs.values()) <= _MOST_WATCHED_INSTRUCTIONS
-    bounded = _fixed_paths(machine, names, episodes[-1]) if is_watched else dict.fromkeys(names, False)
-    alone = [*machine.command, str(folder / f"{program.name}.c")]
-    state = machine.image.symbols["fixwing_state"][1]
-    stack = max(cost.stack for cost in costs.values())
-    cycles, multiplies = sum(cost.cycles for cost in routine), sum(cost.multiplies for cost in routine)
-    return {
-        "core": core.name,
-        "compiler": "clang" if "ziglang" in machine.command else Path(machine.command[0]).name,
-        "instructions": sum(cost.instructions for cost in routine),
-        "worst_case": _WORST_CASE[all(bounded[name] for name in program.interface.per_sample)],
-        "cycles": cycles,
-        **(m7_cycles.provenance() if core.name == "cortex-m7" else {}),
-        **({"cycles_slow_multiplier": cycles + (SLOW_MULTIPLY - 1) * multiplies} if core.is_m0 else {}),
-        **({"latency_instructions": latency.instructions, "latency_cycles": latency.cycles} if latency else {}),
-        "flash": Linked(core, alone, work, symbols.init, list(names.values())).flash,
-        "ram": state + stack,
-        "state": state,
-        "stack": stack,
-        "functions": {name: vars(cost) | {"worst_case": _WORST_CASE[bounded[name]]} for name, cost in costs.items()},
-    }
-
-
-def _costliest_calls(
-    machine: EmulatedMachine, names: dict[str, str], episodes: list[Episode], prepared: int
-) -> dict[str, CallCost]:
-    machine.image.reset()
-    meter = machine.meter_type(machine.image, machine.image.core.is_m0, list(names.values()), "fixwing_play")
-    machine.play(machine.image, replace(episodes[0].part(slice(1), slice(1)), prepared=prepared))
-    calls, seen = min(_PROFILED_BLOCKS // meter.blocks, _PROFILED_RUNS * _PROFILED_TICKS), {episodes[0].calls}
-    for episode in episodes:
-        if calls or episode.calls not in seen:
-            ticks = max(min(calls, _PROFILED_TICKS, episode.shape[1]), 1)
-            part = episode.part(slice(max(calls // ticks, 1)), slice(ticks))
-            machine.play(machine.image, replace(part, prepared=prepared))
-            seen.add(episode.calls)
-    return {name: meter.worst[symbol] for name, symbol in names.items()}
-
-
-def _fixed_paths(machine: EmulatedMachine, names: dict[str, str], episode: Episode) -> dict[str, bool]:
-    """Whether the step is prepared is the caller's choice, and no data. Both of its paths must be fixed."""
-    fixed, entries = dict.fromkeys(names, True), tuple(machine.program.functions)
-    state = machine.image.symbols["fixwing_state"][0]
-    chosen = range(state, state + TICKET_BYTES * ("prepare" in names))
-    for prepared in (0, _EVERY_TICK) if chosen else (0,):
-        machine.image.reset()
-        watcher = machine.watcher_type(machine.image, list(names.values()), "fixwing_play", chosen)
-        machine.play(machine.image, Episode(entries, episode.part(slice(1), slice(1)).inputs, prepared=prepared))
-        fixed = {name: fixed[name] and watcher.fixed_path.get(symbol, True) for name, symbol in names.items()}
-    return fixed

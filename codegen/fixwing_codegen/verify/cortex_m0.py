@@ -2,8 +2,8 @@
 
 from functools import partial
 
-from fixwing_codegen.verify import cortex_m
+from fixwing_codegen.verify import cortex_m, cortex_m_cost
 
 CORE = cortex_m.CORTEX_M0
 open_machine = partial(cortex_m.EmulatedMachine, CORE)
-profile = partial(cortex_m.profile, CORE)
+profile = partial(cortex_m_cost.profile, CORE)

@@ -3,7 +3,7 @@
 from functools import partial
 
 from fixwing_codegen.ir.reference import Episode, Trace
-from fixwing_codegen.verify import cortex_m
+from fixwing_codegen.verify import cortex_m, cortex_m_cost
 from fixwing_codegen.verify.helium_cost import HeliumMeter
 from fixwing_codegen.verify.helium_taint import HeliumWatcher
 from fixwing_codegen.verify.qemu import QemuImage
@@ -20,4 +20,4 @@ class QemuMachine(cortex_m.EmulatedMachine):
 
 
 open_machine = partial(QemuMachine, CORE)
-profile = partial(cortex_m.profile, CORE, machine_type=QemuMachine)
+profile = partial(cortex_m_cost.profile, CORE, machine_type=QemuMachine)
