@@ -1,4 +1,5 @@
 import json
+import sys
 import tempfile
 from importlib.metadata import version
 from pathlib import Path
@@ -39,8 +40,8 @@ def measure_shape(stem):
     return rows, rv32
 
 
-def trained_models():
-    """A table of each model's whole sample, with its guards and its learning."""
+def trained():
+    """Each model's whole sample, with its guards and its learning."""
     columns = {f"`{target}`": (target, core) for target, core in ours.CORES.items()}
     columns["`cortex-m4` on an M7"] = "cortex-m4", ours.CORES["cortex-m7"]
     rows = []
@@ -49,10 +50,10 @@ def trained_models():
             fixwing.generate(model, folder, targets=list(ours.CORES))
             built = BuildFolder(Path(folder))
             rows.append([f"`{model.stem}`", *(ours.cost(built, *how)["cycles"] for how in columns.values())])
-    return table(["Estimated cycles", *columns], rows)
+    update_section(SPEED_PAGE, "trained", table(["Estimated cycles", *columns], rows))
 
 
-def main():
+def shapes():
     measured = {shape: measure_shape(stem) for shape, stem in ours.SHAPES.items()}
 
     def tabulate(title, target, value):
@@ -80,8 +81,9 @@ def main():
             for stem, (rows, _) in zip(ours.SHAPES.values(), measured.values(), strict=True)
         }
     ours.COUNTS.write_text(json.dumps(counts, indent=1) + "\n")
-    update_section(SPEED_PAGE, "trained", trained_models())
 
+
+def widths():
     ratios = sweep.sweep(ROOT / "docs" / "images" / "sweep.png")
     rows = [
         [f"`{t}`, {ours.JUDGED_IN[t]}", layer, *(f"{ratios[layer][w][t]:.2f}" for w in LISTED_WIDTHS)]
@@ -89,8 +91,10 @@ def main():
         for layer in ratios
     ]
     update_section(SPEED_PAGE, "sweep", table(["Target", "Width:", *map(str, LISTED_WIDTHS)], rows))
-    convolutions.main()
-    quantised.main()
 
 
-main()
+if __name__ == "__main__":
+    parts = {"shapes": shapes, "trained": trained, "widths": widths}
+    for name, part in (parts | {"convolutions": convolutions.main, "quantised": quantised.main}).items():
+        if name in sys.argv[1:] or not sys.argv[1:]:
+            part()

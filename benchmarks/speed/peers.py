@@ -60,7 +60,7 @@ def tuned_float(path, work):
 
 
 def emx_onnx_cgen(path, work):
-    command = [Path(sys.executable).with_name("emx-onnx-cgen"), "compile", "--large-weight-threshold", "0"]
+    command = [sys.executable, "-m", "emx_onnx_cgen", "compile", "--large-weight-threshold", "0"]
     command += ["--large-temp-threshold", "1000000"]  # else it calls malloc
     subprocess.run([*command, "--model-name", "model", path, work / "model.c"], check=True, capture_output=True)
     call = "void infer(const float *in, float *out) { model((const void *)in, (void *)out); }"
