@@ -136,7 +136,7 @@ class _Parts:
         self.learner = Learner(graph, design.basis.groups, design.rule)
         self.model = graph.state("model", zeros, FINE_OUTPUT, doc="The weights' output for the latest inputs")
         self.carry = Carry(graph, design.rule)
-        self.interval = Interval(graph, design.interval)
+        self.interval = Interval(graph, design.interval, design.terms is not None)
         self.gate = SensorGate(graph, design.limits) if design.gated else None
         self.drift = Drift(graph, design.limits) if design.terms else None
         self.health = Health(graph, design.limits)
@@ -161,16 +161,20 @@ class _Parts:
                 # What was carried while an input was bad made up for that input, and is wrong once it is mended.
                 is_dropped = (novelty.has_jumped_back | (novelty.has_returned & (stale[0] > 0.125))).named("is_dropped")
                 stale, widening = ops.select(is_dropped, 1.0, stale), ops.maximum(novelty.size, 1.0)
+        excess = self.drift.excess() if self.drift else None
         first, *others = self.learner.terms(features)
         with graph.stage("prediction"):
             learned = sum(others, first)
             model = held(learned + factory, FINE_OUTPUT).named("model")
             carried, advanced = self.carry.advance(is_dropped)
-            lapsed = self.carry.lapsed(learned, stale[-1]) if design.rule.lapse.any() else 0.0
+            lapsed: Tensor | float = 0.0
+            if excess is not None and design.rule.lapse.any():
+                # No fold shows that an offset larger than any of theirs passes. It is taken for wear, and kept.
+                is_worn = (excess > design.limits.usual_offset).named("is_worn")
+                lapsed = self.carry.lapsed(learned, ops.select(is_worn, 0.0, stale[-1]))
             predicted = held(model + carried + lapsed, OUTPUT).named("predicted")
             clamped = abs(predicted) > OUTPUT_LIMIT - 2 * OUTPUT_STEP
             move = ops.select(self.started, model - self.model, 0.0).named("move")
-        excess = self.drift.excess() if self.drift else None
         updates |= advanced | self.interval.advance(self.model, move, stale, widening, excess)
         updates |= {"started": 1.0, "model": model, "sample": self.sample, "pending": 1.0, **last_angles}
         result, aimless = design.angles.write(predicted * design.scale + design.middle, self.sample)
@@ -254,6 +258,7 @@ class _Parts:
             # While an input is bad, the residual says nothing of the sensor.
             present = present & is_familiar
             flags[DRIFTED], watched = self.drift.watch(offset, error, accepted & is_familiar, jumped)
+            updates |= self.interval.watch_unrest(offset - self.drift.level, followed & is_familiar)
             updates |= watched | (self.carry.learn(offset, allowed) if design.rule.lapse.any() else {})
         learned, change = self.learner.learn(self.network.latest, residual, allowed)
         updates |= self.carry.correct(error - change, followed, jumped, was_measured)

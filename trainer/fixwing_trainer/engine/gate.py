@@ -7,8 +7,8 @@ import numpy as np
 from fixwing_codegen.graph import ops
 from fixwing_codegen.graph.graph import Graph, Tensor
 from fixwing_trainer.engine.formats import FINE_OUTPUT, OUTPUT, WHOLE, Updates, held
-from fixwing_trainer.engine.limits import GATE_INTERVALS, LEAST_REPEATS, LEVEL_SAMPLES, Limits
-from fixwing_trainer.engine.rule import OUTPUT_LIMIT, OUTPUT_STEP
+from fixwing_trainer.engine.limits import GATE_INTERVALS, LEAST_REPEATS, Limits
+from fixwing_trainer.engine.rule import LEVEL_SAMPLES, OUTPUT_LIMIT, OUTPUT_STEP
 
 _MOST_REFUSALS = 2  # in a row
 _RELEASE = 0.75  # of the drift limit: the level must fall to this before the flag clears

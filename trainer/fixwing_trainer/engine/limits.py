@@ -9,17 +9,17 @@ from fixwing_codegen.arrays import Floats
 from fixwing_trainer.engine import intervals
 from fixwing_trainer.engine.folds import FOLDS
 from fixwing_trainer.engine.intervals import IntervalFit
-from fixwing_trainer.engine.rule import OUTPUT_LIMIT, OUTPUT_STEP, LearningRule
+from fixwing_trainer.engine.rule import LEVEL_SAMPLES, OUTPUT_LIMIT, OUTPUT_STEP, LearningRule
 from fixwing_trainer.engine.search import Rehearsal
 
-LEVEL_SAMPLES = 32  # over which the residual is averaged
-SCORE_SAMPLES = 256  # over which R^2 is
+SCORE_SAMPLES = 256  # over which R^2 is averaged
 GATE_INTERVALS = 4
 LEAST_REPEATS = 8
 # Of the output's range. Logs seldom hold every event that the inputs do not show, such as a bleed valve that opens.
 _LEAST_FLOOR, _LEAST_WIDEST, _LEAST_DRIFT = 0.03, 0.075, 0.05
 _DRIFT_MARGIN = 1.2  # over the worst offset in validation
-_FEW_RUNS_DRIFT_MARGIN = 1.5  # where no fold is whole runs, and so none shows how runs differ
+# Where no fold is whole runs, none shows how runs differ. This margin is on that offset, and on an outage's interval.
+_FEW_RUNS_MARGIN = 1.5
 
 
 @dataclass(frozen=True)
@@ -35,15 +35,14 @@ class Limits:
     alarm: Floats  # the mean size of the residual that is flagged
     drift: Floats  # the mean offset from the factory model that is flagged
     jump: Floats  # and the jump
-    usual_offset: Floats  # beyond which an offset widens the interval in an outage
+    usual_offset: Floats  # half the largest in validation; beyond it, an offset widens the interval in an outage
     maturity: Floats  # the adjusted R^2 that ends growth
 
 
 def find_limits(
     trials: list[Rehearsal], rule: LearningRule, maturity: float | None, runs: int
 ) -> tuple[Limits, IntervalFit]:
-    margin = _DRIFT_MARGIN if runs >= FOLDS else _FEW_RUNS_DRIFT_MARGIN
-    by_output = [_of_output(trial, rule[output : output + 1], maturity, margin) for output, trial in enumerate(trials)]
+    by_output = [_of_output(trial, rule[output : output + 1], maturity, runs) for output, trial in enumerate(trials)]
     limits, fit = (
         {name: np.array([own[name] for own in side], float) for name in side[0]}
         for side in zip(*by_output, strict=True)
@@ -71,18 +70,19 @@ def _levels(values: Floats) -> list[Floats]:
 
 
 def _of_output(
-    trial: Rehearsal, rule: LearningRule, maturity: float | None, drift_margin: float
+    trial: Rehearsal, rule: LearningRule, maturity: float | None, runs: int
 ) -> tuple[dict[str, float], dict[str, Floats | float]]:
     errors = trial.errors(rule)
     measured = trial.measured
     model, prediction = errors.model[:, 0], errors.prediction[:, 0]
     known = np.isfinite(measured)
-    has_factory = bool(trial.expected.any())
+    has_factory = trial.has_factory
+    drift_margin, outage_margin = (_DRIFT_MARGIN, 1.0) if runs >= FOLDS else (_FEW_RUNS_MARGIN, _FEW_RUNS_MARGIN)
     step, span = resolution(measured), np.ptp(measured[known])
     sizes = np.abs(prediction[1:][known[1:]])
     least = max(_LEAST_FLOOR * span, 4 * step)
     widest = min(max(1.25 * np.quantile(sizes, 0.9999), _LEAST_WIDEST * span, least), 2.0)
-    fit, half_widths = intervals.fit_output(trial, errors, rule.lapse[0], step / 2, widest)
+    fit, half_widths = intervals.fit_output(trial, errors, rule.lapse[0], step / 2, widest, outage_margin)
     floor = min(max(1.25 * np.quantile(sizes - GATE_INTERVALS * half_widths[1:][known[1:]], 0.9999), least), widest)
     level = np.concatenate([part[len(part) // 2 :] for part in _levels(np.abs(model))])
     offset = np.abs(np.concatenate(_levels(measured - trial.expected))).max()

@@ -6,7 +6,8 @@ from fixwing_codegen.graph import ops
 from fixwing_codegen.graph.graph import Graph, Tensor
 from fixwing_codegen.graph.interface import Format
 from fixwing_trainer.engine.formats import FINE_OUTPUT, FRACTION, OUTPUT, WHOLE, Updates, held
-from fixwing_trainer.engine.limits import LEVEL_SAMPLES, SCORE_SAMPLES, Limits
+from fixwing_trainer.engine.limits import SCORE_SAMPLES, Limits
+from fixwing_trainer.engine.rule import LEVEL_SAMPLES
 
 _LEAST_SAMPLES = 32  # more than there are inputs, before R^2 is believed
 _SQUARE = Format(30, 0.0, 2.0)

@@ -11,6 +11,7 @@ ERROR_LIMIT = 8.0  # in units; a larger residual is learned as if it were this l
 OUTPUT_LIMIT = 4.0  # of a scaled output, and of a weight
 OUTPUT_STEP = OUTPUT_LIMIT / 2**15
 STALE_SAMPLES = np.array([4, 32, 256])  # the time constants of staleness, which goes from 0 to 1 in an outage
+LEVEL_SAMPLES = 32  # over which the residual is averaged to judge the sensor
 WEAR_SAMPLES = 1024  # over which the residual is averaged into what no outage takes away
 LONG_OUTAGE = 10  # times the option ``outage``
 

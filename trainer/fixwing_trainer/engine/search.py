@@ -67,6 +67,10 @@ class Rehearsal:
     expected: Floats  # by factory weights that were fitted without this run
     outage: int
 
+    @property
+    def has_factory(self) -> bool:
+        return bool(self.expected.any())
+
     def errors(self, rule: LearningRule) -> Errors:
         return rehearse(rule, self.sizes, self.features, self.measured - self.expected, self.outage)
 
