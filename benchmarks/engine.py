@@ -3,10 +3,13 @@
 python -m benchmarks.engine [accuracy] [faults] [cost] [endurance] [training]
 """
 
+import gzip
 import os
 import subprocess
 import sys
 import tempfile
+import tomllib
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -51,17 +54,36 @@ def accuracy(work: Path) -> str:
     return table([*header, "Best simple baseline"], rows)
 
 
+def _halved_flight(work: Path) -> Path:
+    """The Citation's spec, on a log in which each run of flight 2 is two: ``..._early`` and ``..._late``."""
+    spec = SPECS / "citation_turbofan.toml"
+    (log,) = tomllib.loads(spec.read_text())["data"]["train"]
+    header, *lines = gzip.decompress((SPECS / log).read_bytes()).decode().splitlines()
+    renamed = [header]
+    for run, own in groupby(lines, lambda line: line.partition(",")[0]):
+        rows = list(own)
+        for number, row in enumerate(rows):
+            half = "_early" if number < len(rows) // 2 else "_late"
+            renamed.append(row.replace(run, run + half) if run.startswith("flight2") else row)
+    (work / "halved.csv").write_text("\n".join(renamed) + "\n")
+    (work / "halved.toml").write_text(spec.read_text().replace(log, "halved.csv"))
+    return work / "halved.toml"
+
+
 def faults(work: Path) -> str:
     """The figures of each build's own report."""
+    citation, halved = SPECS / "citation_turbofan.toml", _halved_flight(work)
     columns = {
-        "Citation, 1 to 2": ("citation_turbofan", None),
-        "Citation, 2 to 1": ("citation_turbofan", ["flight1_*"]),
-        "C-MAPSS": ("cmapss_fd002", None),
-        "Gas turbine": ("gas_turbine", None),
+        "Flight 2": (citation, None),
+        "Flight 1": (citation, ["flight1_*"]),
+        "Flight 2, first half": (halved, ["*_early"]),
+        "Flight 2, second half": (halved, ["*_late"]),
+        "C-MAPSS": (SPECS / "cmapss_fd002.toml", None),
+        "Gas turbine": (SPECS / "gas_turbine.toml", None),
     }
     found = []
-    for name, test_runs in columns.values():
-        with built(SPECS / f"{name}.toml", test_runs) as (trained, runner):
+    for spec, test_runs in columns.values():
+        with built(spec, test_runs) as (trained, runner):
             measures = EngineFamily().assess(runner, trained.train, trained.test).measures
         found.append({(m.name, m.subject.partition(", ")[2].replace(" samples", " s")): m.value for m in measures})
     rows = {
@@ -80,7 +102,7 @@ def faults(work: Path) -> str:
         [title, *("; ".join(_figure(key[0], own[key]) for key in keys) for own in found)]
         for title, keys in rows.items()
     ]
-    return table(["", *columns], cells)
+    return table(["Tested on", *columns], cells)
 
 
 def _figure(name: str, value: float) -> str:

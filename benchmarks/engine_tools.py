@@ -16,7 +16,7 @@ from fixwing_codegen.verify.c import run_on_host
 from fixwing_codegen.verify.runner import Runner
 from fixwing_trainer.data import no_progress
 
-PAGE = "engine.md"
+PAGE = "results/engine.md"
 
 
 @contextmanager

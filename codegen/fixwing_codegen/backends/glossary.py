@@ -29,6 +29,7 @@ _SAYS_ONLY_THE_OP = re.compile(
     r"|\w+normalization|reciprocal|scaler|total)(_\d+)?"
 )
 _PLUMBING = ("", "inputs", "outputs", "state")  # the stages that every model has
+_VERBS = ("is_", "was_", "has_", "had_")  # a name that starts with one already reads as a condition
 _ARGUMENTS = {"in": "input", "out": "output"}
 # By op: the word between its operands' names and, where that would be too long, the word after the subject.
 _BINARY_WORDS = {
@@ -285,9 +286,12 @@ def _given(name: str, layer: str) -> _Name | None:
     return _Name.of(word(plain))
 
 
+def as_condition(name: str) -> str:
+    return name if name.startswith(_VERBS) else f"is_{name}"
+
+
 def _condition(text: str) -> _Name:
-    subject = text.removeprefix("is_")
-    return _Name(f"is_{subject}", subject)
+    return _Name(as_condition(text), text.removeprefix("is_"))
 
 
 def _fitting(*names: str) -> str:

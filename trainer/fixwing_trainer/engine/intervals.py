@@ -42,7 +42,7 @@ class IntervalFit:
 
 
 def fit_output(
-    trial: Rehearsal, errors: Errors, lapse: float, least: float, largest: float, margin: float
+    trial: Rehearsal, errors: Errors, lapse: float, least: float, largest: float, usual_offset: float, margin: float
 ) -> tuple[dict[str, Floats | float], Floats]:
     """The fields of ``IntervalFit``, and the half-widths with the sensor as [ticks, runs].
 
@@ -61,7 +61,8 @@ def fit_output(
     of_move, of_recent = near[0] + near[-1] * np.abs(moves), recent @ near[1:-1]
 
     offsets = trial.measured - trial.expected
-    strays = np.abs(offsets - _mean_before(offsets, LEVEL_SAMPLES, 0.0))
+    levels = _mean_before(offsets, LEVEL_SAMPLES, 0.0)
+    strays, excess = np.abs(offsets - levels), np.maximum(np.abs(levels) - usual_offset, 0.0) * trial.has_factory
     least_unrest = usual_unrest = max(float(np.nanmean(strays)), least)
     unrest = np.full_like(sizes, least_unrest)
     if trial.has_factory:
@@ -74,6 +75,7 @@ def fit_output(
     distance = np.minimum(np.abs(model - model[:, :1]), _FARTHEST)
     stale = staleness(outages.ages)[:, None] * unrest[starts][..., None]
     in_outage = np.abs(outages.errors(lapse)[1:, :, 0]) - of_move[ticks] - of_recent[starts]
+    in_outage -= staleness(outages.ages)[:, [1]] * excess[starts]
     never_measured = np.abs(offsets) - of_move - usual * near[1:-1].sum()
     at_first = np.tile(np.r_[np.full(len(STALE_SAMPLES), usual_unrest), _FARTHEST], (never_measured.size, 1))
     far = _quantile_fit(
@@ -132,7 +134,7 @@ class Interval:
         self.fit = fit
         zeros = np.zeros_like(fit.usual_error)
         usual = np.tile(fit.usual_error, (len(_RECENT_SAMPLES), 1))
-        self.recent = graph.state("recent_error", usual, OUTPUT, adaptive=True, doc="Its mean size, at two speeds")
+        self.recent = graph.state("recent_error", usual, _TERM, adaptive=True, doc="Its mean size, at two speeds")
         self.unrest = graph.constant(fit.usual_unrest)
         if has_factory:
             doc = "How far the offset has lately strayed from its mean"
@@ -156,23 +158,26 @@ class Interval:
     ) -> Updates:
         """``model`` is from before this step. ``stale`` is the staleness, or 1 if the model has just started afresh.
 
-        No fold shows what lies beyond the training data, so two terms are not fitted: ``widening`` multiplies the
-        width, and ``excess``, an offset from the factory model, may come and go in an outage.
+        No fold shows what lies beyond the training data, so two terms are not fitted: ``widening`` multiplies all
+        but the recent error, which was measured there, and ``excess``, an offset from the factory model, may come and go
+        in an outage.
         """
         near, far = self.fit.near.T, self.fit.far.T
         with self.graph.stage("interval"):
             motion = held(abs(held(move, OUTPUT)), OUTPUT).named("motion")
             distance = held(ops.minimum(abs(model - self.anchor), _FARTHEST), OUTPUT).named("distance")
-            terms = _weighted([self.recent[0], self.recent[1], motion, distance], [*near[1:], far[-1]], _TERM)
+            terms = _weighted([motion, distance], [near[-1], far[-1]], _TERM)
             if far[:-1].any():
                 most = far[:-1].sum(axis=0).max()
                 first, *others = _weighted([stale[0], stale[1], stale[2]], list(far[:-1]), Format(20, 0.0, most))
                 spread = ops.quantize(sum(others, first), 0.0, most).named("spread")
                 terms.append(held(spread * held(self.unrest, OUTPUT), _TERM))
             terms += [] if excess is None else [held(excess * stale[1], _TERM)]
-            half_width = held(sum(terms, self.graph.constant(near[0])), OUTPUT)
+            doubt = held(sum(terms, self.graph.constant(near[0])), OUTPUT).named("doubt")
             if widening is not None:
-                half_width = held(half_width * held(widening, POSITION), OUTPUT)
+                doubt = held(doubt * held(widening, POSITION), OUTPUT)
+            recent = held(self.recent, OUTPUT)
+            half_width = held(sum(_weighted([recent[0], recent[1]], list(near[1:-1]), _TERM), doubt), OUTPUT)
             return {
                 "half_width": half_width.named("half_width"),
                 "staleness": held(stale + (1 - stale) / STALE_SAMPLES[:, None], FRACTION),
@@ -183,7 +188,7 @@ class Interval:
             size = ops.minimum(abs(error), self.fit.largest_error).named("error_size")
             recent = self.recent + ops.select(followed, size - self.recent, 0.0) / _RECENT_SAMPLES[:, None]
             return {
-                "recent_error": held(recent, OUTPUT),
+                "recent_error": held(recent, _TERM),
                 "staleness": ops.select(followed, 0.0, self.stale),
                 "anchor": ops.select(followed, held(model, OUTPUT), self.anchor),
             }

@@ -82,10 +82,10 @@ def _of_output(
     sizes = np.abs(prediction[1:][known[1:]])
     least = max(_LEAST_FLOOR * span, 4 * step)
     widest = min(max(1.25 * np.quantile(sizes, 0.9999), _LEAST_WIDEST * span, least), 2.0)
-    fit, half_widths = intervals.fit_output(trial, errors, rule.lapse[0], step / 2, widest, outage_margin)
+    offset = np.abs(np.concatenate(_levels(measured - trial.expected))).max()
+    fit, half_widths = intervals.fit_output(trial, errors, rule.lapse[0], step / 2, widest, offset / 2, outage_margin)
     floor = min(max(1.25 * np.quantile(sizes - GATE_INTERVALS * half_widths[1:][known[1:]], 0.9999), least), widest)
     level = np.concatenate([part[len(part) // 2 :] for part in _levels(np.abs(model))])
-    offset = np.abs(np.concatenate(_levels(measured - trial.expected))).max()
     drift = min(max(drift_margin * offset, _LEAST_DRIFT * span, 2 * step), 3.0)
     unlike_factory = 2 * np.nanquantile(np.abs(measured - trial.expected), 0.99)
     # Late in each run, when the learner has settled.

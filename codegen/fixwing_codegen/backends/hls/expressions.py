@@ -8,6 +8,7 @@ import numpy as np
 
 from fixwing_codegen.backends.cfamily.expressions import bare
 from fixwing_codegen.backends.cfamily.wording import Wording
+from fixwing_codegen.backends.glossary import as_condition
 from fixwing_codegen.backends.hls.grids import Grids
 from fixwing_codegen.backends.hls.outlines import is_switch
 from fixwing_codegen.backends.hls.storage import ap_int
@@ -106,7 +107,7 @@ class WirePrinter:
         # The number keeps a user's word apart from every keyword, and from the macros of the system's headers.
         name, bits = f"{self.wording.glossary.name(first_of(twins))}_{len(self.lines) + 1}", _width(twins.values())
         if is_condition:
-            name = f"is_{name.removeprefix('is_')}"
+            name = as_condition(name)
         else:
             remark = str(Remark.covering(map(self.wording.range_of, twins.values())))
         type = "bool" if is_condition else ap_int(bits)
