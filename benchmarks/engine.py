@@ -62,8 +62,8 @@ def _halved_flight(work: Path) -> Path:
     renamed = [header]
     for run, own in groupby(lines, lambda line: line.partition(",")[0]):
         rows = list(own)
-        for number, row in enumerate(rows):
-            half = "_early" if number < len(rows) // 2 else "_late"
+        for place, row in enumerate(rows):
+            half = "_early" if place < len(rows) // 2 else "_late"
             renamed.append(row.replace(run, run + half) if run.startswith("flight2") else row)
     (work / "halved.csv").write_text("\n".join(renamed) + "\n")
     (work / "halved.toml").write_text(spec.read_text().replace(log, "halved.csv"))

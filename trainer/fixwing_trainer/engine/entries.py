@@ -15,7 +15,7 @@ from fixwing_trainer.engine.basis import Basis
 from fixwing_trainer.engine.carry import Carry
 from fixwing_trainer.engine.envelope import EDGE, Relation
 from fixwing_trainer.engine.factory_graph import FactoryModel
-from fixwing_trainer.engine.formats import FINE_OUTPUT, INPUT, OUTPUT, WHOLE, Updates, held
+from fixwing_trainer.engine.formats import FINE_OUTPUT, INPUT, OUTPUT, WHOLE, Updates, held, is_set
 from fixwing_trainer.engine.ftrl import Learner
 from fixwing_trainer.engine.gate import Drift, SensorGate
 from fixwing_trainer.engine.intervals import Interval, IntervalFit
@@ -151,15 +151,18 @@ class _Parts:
         graph = self.graph
         plain, last_angles = design.angles.read(self.sample)
         features, updates = self.network.advance(plain)
-        flags = {GROWING: self.maturity.mature < 0.5, FROZEN: self.frozen > 0.5}
+        flags = {GROWING: self.maturity.mature < 0.5, FROZEN: is_set(self.frozen, "is_frozen")}
+        has_started = is_set(self.started, "has_started")
         factory, stale, is_dropped, widening = graph.constant(0.0), self.interval.stale, None, None
         if self.factory and self.drift:
-            factory, novelty, advanced = self.factory.advance(plain, features, self.started)
+            factory, novelty, advanced = self.factory.advance(plain, features, has_started)
             updates |= advanced
-            flags |= {DRIFTED: self.drift.drifted > 0.5, UNFAMILIAR: novelty.is_unfamiliar}
+            flags |= {DRIFTED: is_set(self.drift.drifted, "had_drifted"), UNFAMILIAR: novelty.is_unfamiliar}
             with graph.stage("envelope"):
                 # What was carried while an input was bad made up for that input, and is wrong once it is mended.
-                is_dropped = (novelty.has_jumped_back | (novelty.has_returned & (stale[0] > 0.125))).named("is_dropped")
+                is_dropped = (
+                    novelty.has_jumped_back | (novelty.has_returned & (stale[0] > 0.125).named("was_unmeasured"))
+                ).named("is_dropped")
                 stale, widening = ops.select(is_dropped, 1.0, stale), ops.maximum(novelty.size, 1.0)
         excess = self.drift.excess() if self.drift else None
         first, *others = self.learner.terms(features)
@@ -174,7 +177,7 @@ class _Parts:
                 lapsed = self.carry.lapsed(learned, ops.select(is_worn, 0.0, stale[-1]))
             predicted = held(model + carried + lapsed, OUTPUT).named("predicted")
             clamped = abs(predicted) > OUTPUT_LIMIT - 2 * OUTPUT_STEP
-            move = ops.select(self.started, model - self.model, 0.0).named("move")
+            move = ops.select(has_started, model - self.model, 0.0).named("move")
         updates |= advanced | self.interval.advance(self.model, move, stale, widening, excess)
         updates |= {"started": 1.0, "model": model, "sample": self.sample, "pending": 1.0, **last_angles}
         result, aimless = design.angles.write(predicted * design.scale + design.middle, self.sample)
@@ -231,9 +234,10 @@ class _Parts:
         graph = self.graph
         measured = graph.input("measured", [replace(signal, optional=True) for signal in self.outputs], like="out")
         updates: Updates = {"pending": 0.0}
-        flags: dict[str, Tensor] = {FROZEN: self.frozen > 0.5}
+        flags: dict[str, Tensor] = {FROZEN: is_set(self.frozen, "is_frozen")}
         with graph.stage("residual"):
-            paired = ((self.pending > 0.5) & ops.reduce("min", ops.equal(self.sample, self.stepped))).named("paired")
+            is_pending = is_set(self.pending, "is_pending")
+            paired = (is_pending & ops.reduce("min", ops.equal(self.sample, self.stepped))).named("paired")
             accepted = present = paired & ~ops.is_missing(measured)[design.angles.output_sources(measured.size)]
             present.named("present")
             plain = design.angles.measure(measured, self.sample)

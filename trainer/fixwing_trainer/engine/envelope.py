@@ -77,7 +77,8 @@ class Envelope:
             size = held(size, POSITION).named("novelty")
             is_strange = (size > STRANGE).named("is_strange")
             has_returned = (~is_strange & (self.strange > _LASTING - 0.5)).named("has_returned")
-            has_jumped_back = (has_returned & (self.novelty - size > _SUDDEN)).named("has_jumped_back")
+            is_sudden = (self.novelty - size > _SUDDEN).named("is_sudden")
+            has_jumped_back = (has_returned & is_sudden).named("has_jumped_back")
             strange = ops.clip(ops.select(is_strange, self.strange + 1.0, 0.0), 0, _LASTING)
             updates: Updates = {"novelty": size, "unfamiliar": is_unfamiliar, "strange": strange}
             return Novelty(size, is_unfamiliar, has_returned, has_jumped_back), updates

@@ -25,3 +25,8 @@ ERROR = Format(16, -ERROR_LIMIT, ERROR_LIMIT)
 def held(value: Tensor, format: Format) -> Tensor:
     """``value`` clamped to a format, and rounded to it in integers."""
     return ops.quantize(value, format.low, format.high, bits=format.bits)
+
+
+def is_set(state: Tensor, name: str) -> Tensor:
+    """Whether a WHOLE state is above 0, under the name that the generated code gives that."""
+    return (state > 0.5).named(name)

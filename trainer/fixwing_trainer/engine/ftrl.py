@@ -99,7 +99,7 @@ class _Group:
             rate = ops.power(n, -0.5) * np.sqrt(self.start)
         gain = rate.named(f"{self.name}_rate") * phi
         gain = ops.quantize(gain, -self.bound, self.bound).named(f"{self.name}_gain")
-        reach = ops.quantize(ops.reduce("sum", gain * phi), 0.0, self.most, bits=26) * self.first_rate[:, 0]
+        reach = ops.quantize(ops.reduce("sum", gain * phi), 0.0, self.most) * self.first_rate[:, 0]
         return rate, gain, reach
 
     def update(self, rate: Tensor, gain: Tensor, move: Tensor, allowed: Tensor, updates: Updates) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fixwing_codegen.graph import ops
 from fixwing_codegen.graph.graph import Graph, Tensor
-from fixwing_trainer.engine.formats import FINE_OUTPUT, OUTPUT, WHOLE, Updates, held
+from fixwing_trainer.engine.formats import FINE_OUTPUT, OUTPUT, WHOLE, Updates, held, is_set
 from fixwing_trainer.engine.limits import GATE_INTERVALS, LEAST_REPEATS, Limits
 from fixwing_trainer.engine.rule import LEVEL_SAMPLES, OUTPUT_LIMIT, OUTPUT_STEP
 
@@ -53,8 +53,9 @@ class SensorGate:
             at_rail = (abs(reading) > OUTPUT_LIMIT - 8 * OUTPUT_STEP).named("at_rail")
             absurd = (far | at_rail).named("absurd")
             # A transient widens the gate, but cannot hide a spike or a jump that is larger than any one sample's error.
-            is_bounded = (was_measured | (self.refusals > 0.5)).named("is_bounded")
-            beyond_gate = (size > half_width * GATE_INTERVALS + limits.floor) | (is_bounded & (size > limits.widest))
+            is_bounded = (was_measured | is_set(self.refusals, "was_refused")).named("is_bounded")
+            is_unlikely = (size > half_width * GATE_INTERVALS + limits.floor).named("is_unlikely")
+            beyond_gate = is_unlikely | (is_bounded & (size > limits.widest))
             beyond_gate.named("beyond_gate")
             has_lasted = (self.refusals > _MOST_REFUSALS - 0.5).named("has_lasted")
             wild = (absurd | (beyond_gate & ~has_lasted)).named("wild")
@@ -73,7 +74,9 @@ class SensorGate:
                 "travel": ops.select((present & ~repeated).named("fresh"), 0.0, self.travel),
                 "suspect": count,
             }
-            return Verdict(accepted, (accepted & beyond_gate).named("jumped"), count > limits.repeats - 0.5), updates
+            return Verdict(
+                accepted, (accepted & beyond_gate).named("has_jumped"), count > limits.repeats - 0.5
+            ), updates
 
 
 class Drift:
@@ -109,26 +112,28 @@ class Drift:
                 is_sudden, has_jump, updates = self._follow_jumps(offset, error, counted, jumped & counted)
                 level = ops.select(is_sudden, offset, level)
             level = held(level, FINE_OUTPUT)
-            drifted = abs(level) > ops.select(self.drifted > 0.5, _RELEASE * limits.drift, limits.drift)
+            limit = ops.select(is_set(self.drifted, "had_drifted"), _RELEASE * limits.drift, limits.drift)
+            drifted = (abs(level) > limit.named("drift_limit")).named("is_beyond_limit")
             if jumped is not None:
                 drifted = drifted | has_jump
-            return drifted.named("drifted"), updates | {"offset": level, "drifted": drifted}
+            return drifted.named("has_drifted"), updates | {"offset": level, "drifted": drifted}
 
     def _follow_jumps(
         self, offset: Tensor, error: Tensor, counted: Tensor, jumped: Tensor
     ) -> tuple[Tensor, Tensor, Updates]:
         """Whether the readings have just jumped, either way, and whether a jump still stands."""
         size, is_down = abs(self.jump), (self.jump < 0.0).named("is_down")
-        stands = (self.life > 0.5).named("had_jump")
+        stands = is_set(self.life, "had_jump")
         before = ops.select(stands, self.before, held(self.level, OUTPUT))
         shown = held(offset - before, OUTPUT).named("shown")
         is_hidden = (ops.minimum(ops.select(is_down, -shown, shown), abs(offset)) < size / 4).named("is_hidden")
         # The way back need not pass the gate, which a transient may widen. Nor is it a new jump once the flag is down.
-        is_back = (size > self.limits.jump) & (ops.select(is_down, error, -error) > size / 2)
+        is_opposed = (ops.select(is_down, error, -error) > size / 2).named("is_opposed")
+        is_back = ((size > self.limits.jump) & is_opposed).named("is_back")
         is_undone = (is_back & (jumped | (counted & stands))).named("is_undone")
         # The return from a spike that was let through is a jump too, but leaves nothing to show.
         grown = ops.maximum(ops.minimum(ops.select(stands, self.jump, 0.0) + error, abs(shown)), -abs(shown))
         jump = held(ops.select(is_undone, 0.0, ops.select(jumped, grown, self.jump)), OUTPUT).named("jump")
         life = ops.clip(ops.select(jumped, _JUMP_SAMPLES, self.life - (counted & is_hidden)), 0, _JUMP_SAMPLES)
         life = ops.select(abs(jump) > self.limits.jump, life, 0.0).named("jump_life")
-        return jumped | is_undone, life > 0.5, {"jump": jump, "jump_life": life, "offset_before": before}
+        return jumped | is_undone, is_set(life, "has_jump"), {"jump": jump, "jump_life": life, "offset_before": before}

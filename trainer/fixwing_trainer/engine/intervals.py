@@ -159,8 +159,8 @@ class Interval:
         """``model`` is from before this step. ``stale`` is the staleness, or 1 if the model has just started afresh.
 
         No fold shows what lies beyond the training data, so two terms are not fitted: ``widening`` multiplies all
-        but the recent error, which was measured there, and ``excess``, an offset from the factory model, may come and go
-        in an outage.
+        but the recent error, which was measured there, and ``excess``, an offset from the factory model, may come and
+        go in an outage.
         """
         near, far = self.fit.near.T, self.fit.far.T
         with self.graph.stage("interval"):
@@ -173,11 +173,11 @@ class Interval:
                 spread = ops.quantize(sum(others, first), 0.0, most).named("spread")
                 terms.append(held(spread * held(self.unrest, OUTPUT), _TERM))
             terms += [] if excess is None else [held(excess * stale[1], _TERM)]
-            doubt = held(sum(terms, self.graph.constant(near[0])), OUTPUT).named("doubt")
+            unseen = held(sum(terms, self.graph.constant(near[0])), OUTPUT).named("unseen")
             if widening is not None:
-                doubt = held(doubt * held(widening, POSITION), OUTPUT)
+                unseen = held(unseen * held(widening, POSITION), OUTPUT)
             recent = held(self.recent, OUTPUT)
-            half_width = held(sum(_weighted([recent[0], recent[1]], list(near[1:-1]), _TERM), doubt), OUTPUT)
+            half_width = held(sum(_weighted([recent[0], recent[1]], list(near[1:-1]), _TERM), unseen), OUTPUT)
             return {
                 "half_width": half_width.named("half_width"),
                 "staleness": held(stale + (1 - stale) / STALE_SAMPLES[:, None], FRACTION),

@@ -5,7 +5,7 @@ import numpy as np
 from fixwing_codegen.graph import ops
 from fixwing_codegen.graph.graph import Graph, Tensor
 from fixwing_codegen.graph.interface import Format
-from fixwing_trainer.engine.formats import FINE_OUTPUT, FRACTION, OUTPUT, WHOLE, Updates, held
+from fixwing_trainer.engine.formats import FINE_OUTPUT, FRACTION, OUTPUT, WHOLE, Updates, held, is_set
 from fixwing_trainer.engine.limits import SCORE_SAMPLES, Limits
 from fixwing_trainer.engine.rule import LEVEL_SAMPLES
 
@@ -56,7 +56,7 @@ class Maturity:
                 "mean": held(self.mean + deviation * gain, FINE_OUTPUT),
             }
             # The first sample has no mean to deviate from. Both sums start from zero, so their ratio has no bias.
-            summed = (counted & (self.count > 0.5)).named("summed")
+            summed = (counted & is_set(self.count, "has_mean")).named("summed")
             variance, squared_error = (
                 held(old + ops.select(summed, held(value * value, _SQUARE) - old, 0.0) / SCORE_SAMPLES, _SQUARE)
                 for old, value in ((self.variance, deviation), (self.error, error))
@@ -65,5 +65,5 @@ class Maturity:
             slack = 1 - self.threshold
             share = ops.quantize((1 - gain * self.inputs) * slack, 0.0, slack, step=2 ** np.ceil(np.log2(slack) - 11))
             explains = (squared_error < ops.quantize(variance, 0.0, 2.0, bits=20) * share).named("explained")
-            mature = (self.mature > 0.5) | (explains & (before > self.inputs + _LEAST_SAMPLES))
+            mature = is_set(self.mature, "was_mature") | (explains & (before > self.inputs + _LEAST_SAMPLES))
             return mature, updates | {"variance": variance, "squared_error": squared_error, "mature": mature}

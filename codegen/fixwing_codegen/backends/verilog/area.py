@@ -11,7 +11,7 @@ TABLE_LUTS = 130
 PARKING_LUTS = 24  # a row's RAM of partial sums
 RAM_PORT_INPUTS = 3  # of a multiplexer, which cost as much as to read a state's RAM
 _CONTROL_LUTS = 2.0  # a bit of a control signal, which shares its column of the schedule
-_SMALL_MULTIPLEXERS = (0, 0, 0.7, 1, 1.3, 2, 2.3, 3)  # a bit, by the number of inputs
+_SMALL_MULTIPLEXERS = (0, 0, 0.7, 1, 1.2, 2, 2.3, 2.8)  # a bit, by the number of inputs
 
 
 class OperandShape(NamedTuple):

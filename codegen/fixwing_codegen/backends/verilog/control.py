@@ -11,6 +11,8 @@ import numpy as np
 from fixwing_codegen.arrays import Bools
 from fixwing_codegen.backends.verilog.nets import Field
 
+_MOST_WORDS_IN_LUTS = 128  # a longer schedule takes over two LUTs for each bit of its word
+
 
 def cycle_mask(cycles: Sequence[int]) -> int:
     """A bit for each of the cycles."""
@@ -59,6 +61,10 @@ class Control:
                 return place
         self._columns.append(_Column(need.ones, need.zeros))
         return len(self._columns) - 1
+
+    @property
+    def suits_block_ram(self) -> bool:
+        return self._length > _MOST_WORDS_IN_LUTS
 
     @property
     def words(self) -> list[int]:

@@ -22,11 +22,10 @@ from fixwing_codegen.backends.verilog.flow import (
 from fixwing_codegen.backends.verilog.mac import MacArray, title
 from fixwing_codegen.backends.verilog.nets import Field, Net, Netlist
 from fixwing_codegen.backends.verilog.ports import CorePorts
-from fixwing_codegen.backends.verilog.routing import Register, RegisterLoad, StateRam, Stored, Value, route
+from fixwing_codegen.backends.verilog.routing import Register, RegisterLoad, StateRam, Stored, Value, limited, route
 from fixwing_codegen.backends.verilog.schedule import Schedule, Timetable, Unit
 from fixwing_codegen.backends.verilog.state_rams import state_rams
 from fixwing_codegen.ir.expr import Table
-from fixwing_codegen.ir.interval import Interval
 
 _OPERANDS = {"select": ("condition", "a", "b"), "multiply": ("a", "b", "addend"), "check": ("x", "lo", "hi")}
 _NARROW_RESULTS = {"less": 2, "equal": 2, "check": 1, "bit_length": 6}
@@ -180,15 +179,13 @@ class Datapath:
         if not isinstance(word := x.source, Word):
             return self._result_value(table, x)
         if ram := self.rams.get(word.buffer):
-            return Stored(ram, word.element, x.wiring)
+            return Stored(ram, word.element, x.wiring, x.limit)
         net = self._limited(word, x.limit) if x.limit else self.words[word]
         return Value(net, x.wiring, net.bits, None)
 
     def _limited(self, word: Word, bits: int) -> Net:
         if (word, bits) not in self.limited:
-            state = self.words[word]
-            net = self.netlist.net(f"{state}_limited", bits)
-            self.limited[word, bits] = net, state.clamped(*Interval.signed(bits).hull, bits)
+            self.limited[word, bits] = limited(self.netlist, self.words[word], bits)
         return self.limited[word, bits][0]
 
     def _result_value(self, table: Timetable, x: Ref) -> Value:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from fixwing_codegen.backends.verilog.flow import Wiring
 from fixwing_codegen.backends.verilog.nets import Field, Net, Netlist, index_bits, literal
 from fixwing_codegen.ir.buffer import Buffer
+from fixwing_codegen.ir.interval import Interval
 
 _LONGEST_DELAY_LINE, _MOST_TAPS = 8, 2
 _LONGEST_QUEUE = 4
@@ -45,6 +46,7 @@ class Stored(NamedTuple):
     ram: StateRam
     element: int
     wiring: Wiring
+    limit: int | None  # the bits that it is clamped to
 
 
 class RegisterLoad(NamedTuple):
@@ -85,6 +87,7 @@ class ReadPort:
     ram: StateRam
     out: Net
     read_at: Field
+    limited: dict[int, tuple[Net, str]] = field(default_factory=dict)  # by bits: a clamp of it, and its expression
 
 
 @dataclass
@@ -186,7 +189,16 @@ def _read(netlist: Netlist, register: Register, value: Stored, cycle: int) -> Ne
         register.read_ports[ram] = ReadPort(ram, out, read_at)
     port = register.read_ports[ram]
     port.read_at.values[cycle] = value.element
-    return port.out
+    if value.limit is None:
+        return port.out
+    if value.limit not in port.limited:
+        port.limited[value.limit] = limited(netlist, port.out, value.limit)
+    return port.limited[value.limit][0]
+
+
+def limited(netlist: Netlist, net: Net, bits: int) -> tuple[Net, str]:
+    """A wire for ``net`` clamped to so many bits, and its expression."""
+    return netlist.net(f"{net}_limited", bits), net.clamped(*Interval.signed(bits).hull, bits)
 
 
 def _made(value: Value) -> int:

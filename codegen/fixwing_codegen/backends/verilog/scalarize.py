@@ -313,17 +313,16 @@ class _Scalarizer:
 
 
 def _limited_state(x: Operand, clamp: ops.Clamp) -> Ref | None:
-    """A state's register, read through the clamp to its format.
+    """A state, read through the clamp to its format.
 
-    Where only the core writes the register, its top bits are copies of the sign, and synthesis drops them and the
-    clamp. It could not if the clamp shared a unit.
+    Where only the core writes a register, its top bits are copies of the sign, and synthesis drops them and the clamp.
+    It could not if the clamp shared a unit. After a RAM, the clamp fits in the LUTs that hide a blank element.
     """
     if not isinstance(x, Ref) or not isinstance(word := x.source, Word) or x != Ref(word):
         return None
     bits = width(clamp.hi)
-    is_register = word.buffer.kind == "state" and word.buffer.size < SMALLEST_RAM
     is_format = 1 < bits < word.bits and (clamp.lo, clamp.hi) == Interval.signed(bits).hull
-    return x._replace(limit=bits) if is_register and is_format else None
+    return x._replace(limit=bits) if word.buffer.kind == "state" and is_format else None
 
 
 def _is_truth(bounds: Interval) -> bool:
