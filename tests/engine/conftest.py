@@ -23,6 +23,7 @@ VARIANTS = {
     "paper": ({"method": "paper", "centres": 12, "width": 3.0, "centre_rate": 0.01}, 5),
     "two outputs": ({"centres": 8, "l1": 0.05, "l2": 0.1, "centre_rate": 0.002}, 4),
 }
+LAPSES = {"lapsing": ({"lapse": 1.0}, 5), "keeping": ({"lapse": 0.0}, 5)}
 
 
 def dataset_of(runs, inputs=5):
@@ -82,7 +83,7 @@ def learners():
 
         @cache
         def learner(variant):
-            options, inputs = VARIANTS[variant]
+            options, inputs = (VARIANTS | LAPSES)[variant]
             runs = [simulate(seed, 500, wear=10) for seed in range(6)]
             design = engine.design(dataset_of(runs, inputs), engine.Options(**options))
             graph = build_graph(design)

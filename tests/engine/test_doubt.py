@@ -93,3 +93,19 @@ def test_the_interval_covers_and_widens_in_an_outage(learner, flight):
     widths = [played.half_width[age == own].mean() for own in (-1, 10, 90)]
     assert widths[0] < widths[1] < widths[2] and widths[0] < 3
     assert rmse(played.out[age > 0], flight[age > 0, -1]) < rmse(played.factory[age > 0], flight[age > 0, -1])
+
+
+def test_an_outage_is_given_a_wider_interval_after_a_restless_stretch(learner, flight):
+    """The swings have ended 200 samples before, so the recent errors are alike."""
+    restless, swing = flight[:1000].copy(), limit(learner) / 2
+    restless[:800, -1] += swing * np.sin(np.arange(800) * np.pi / 40)
+    calm, rough = (learner.play(flight[1000:1060], ("step",), learner.play(run)) for run in (flight[:1000], restless))
+    assert rough.half_width[-1] > 1.5 * calm.half_width[-1]
+
+
+@pytest.mark.parametrize(("limits", "is_kept"), [(0.2, False), (2.0, True)])
+def test_only_wear_beyond_all_that_validation_saw_is_kept_through_an_outage(learners, flight, limits, is_kept):
+    lapsing, keeping = learners("lapsing"), learners("keeping")
+    flight[:, -1] += np.minimum(np.arange(2000) / 1000, 1) * limits * limit(lapsing)
+    coasted = [own.play(flight[1400:], ("step",), own.play(flight[:1400])).out for own in (lapsing, keeping)]
+    assert (rmse(*coasted) < 0.1) == is_kept

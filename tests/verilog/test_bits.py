@@ -5,10 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from fixwing_codegen.backends.verilog import control
 from fixwing_codegen.backends.verilog.packing import ArrayShape
 from fixwing_codegen.graph import ops
 from fixwing_codegen.graph.graph import Graph
 from fixwing_codegen.graph.interface import Format, Signal
+from fixwing_codegen.ir.reference import Episode, Reference
+from fixwing_codegen.verify import open_machine
 from fixwing_codegen.verify.verilog_synthesis import synthesise
 from support.models import small_learner, windowed_lstm
 from support.needs import need_module
@@ -54,6 +57,30 @@ def test_state_that_moves_is_read_before_it_is_written(tmp_path):
     graph.entry("step", "Shift and rotate.", ["in"], {"out": ([Signal("y", (3,))], late)}, updates)
     _, program = compile_graph(graph, [{"in": rng.uniform(-1, 1, (64, 1))}])
     assert_clean_and_exact(program, tmp_path, with_lanes(2))
+
+
+def test_a_schedule_and_tables_in_block_ram_are_read_in_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(control, "_MOST_WORDS_IN_LUTS", 0)
+    assert_clean_and_exact(windowed_lstm(4, 3)[1], tmp_path, with_lanes(4))
+    for module in ("sequencer", "lookup_tanh"):
+        assert 'rom_style = "block"' in (tmp_path / f"lstm_{module}.v").read_text()
+
+
+def test_a_state_in_a_ram_is_clamped_as_it_is_read(tmp_path):
+    rng, graph = np.random.default_rng(0), Graph()
+    sample = graph.input("in", [Signal("x", format=Format(16, step=2.0**-12))])
+    sums = graph.state("sums", np.zeros(12), Format(24, -4.0, 4.0))
+    new = ops.quantize(sums + sample * rng.uniform(-1, 1, 12), -4.0, 4.0, bits=24)
+    graph.entry("step", "Add.", ["in"], {"out": ([Signal("y")], ops.reduce("sum", new).reshape(1))}, {"sums": new})
+    _, program = compile_graph(graph, [{"in": rng.uniform(-1, 1, (64, 1))}])
+    folder = write_target(program, "verilog", tmp_path, with_lanes(1))
+    assert "_read_limited" in (folder / f"{program.name}_core.v").read_text()
+    assert_lint_clean(folder)
+    start = np.tile(program.initial_state, (8, 1))
+    start[:, program.state_spans["sums"]] = rng.integers(-(2**31), 2**31, (8, 12)) >> rng.integers(0, 10, (8, 12))
+    episode = Episode(("step",), {"in": rng.integers(-4096, 4096, (8, 2, 1))}, start)
+    with open_machine(program, "verilog", folder) as machine:
+        assert (machine.run(episode).outputs["out"] == Reference(program).run(episode).outputs["out"]).all()
 
 
 def test_a_learner_with_hostile_names(tmp_path):

@@ -80,7 +80,7 @@ def test_the_bench_checks_its_saved_vectors(tmp_path):
     def play(lines):
         (folder / "other.txt").write_text(as_text(lines))
         done = subprocess.run(
-            [machine.work / "bench", "+vectors=other.txt"], cwd=folder, capture_output=True, text=True
+            [machine.work / "bench.exe", "+vectors=other.txt"], cwd=folder, capture_output=True, text=True
         )
         assert ("PASS" in done.stdout) == (done.returncode == 0) != ("FAIL" in done.stdout)
         return done.returncode == 0

@@ -134,7 +134,9 @@ class Interval:
         self.fit = fit
         zeros = np.zeros_like(fit.usual_error)
         usual = np.tile(fit.usual_error, (len(_RECENT_SAMPLES), 1))
-        self.recent = graph.state("recent_error", usual, _TERM, adaptive=True, doc="Its mean size, at two speeds")
+        # The output's own format is too coarse: a slow mean would stop some codes short of a small error.
+        self.recent_format = Format(16, 0.0, float(fit.largest_error.max()))
+        self.recent = graph.state("recent_error", usual, self.recent_format, adaptive=True, doc="Its mean size, at two speeds")
         self.unrest = graph.constant(fit.usual_unrest)
         if has_factory:
             doc = "How far the offset has lately strayed from its mean"
@@ -176,8 +178,8 @@ class Interval:
             unseen = held(sum(terms, self.graph.constant(near[0])), OUTPUT).named("unseen")
             if widening is not None:
                 unseen = held(unseen * held(widening, POSITION), OUTPUT)
-            recent = held(self.recent, OUTPUT)
-            half_width = held(sum(_weighted([recent[0], recent[1]], list(near[1:-1]), _TERM), unseen), OUTPUT)
+            seen = _weighted([self.recent[0], self.recent[1]], list(near[1:-1]), _TERM)
+            half_width = held(sum(seen, unseen), OUTPUT)
             return {
                 "half_width": half_width.named("half_width"),
                 "staleness": held(stale + (1 - stale) / STALE_SAMPLES[:, None], FRACTION),
@@ -188,7 +190,7 @@ class Interval:
             size = ops.minimum(abs(error), self.fit.largest_error).named("error_size")
             recent = self.recent + ops.select(followed, size - self.recent, 0.0) / _RECENT_SAMPLES[:, None]
             return {
-                "recent_error": held(recent, _TERM),
+                "recent_error": held(recent, self.recent_format),
                 "staleness": ops.select(followed, 0.0, self.stale),
                 "anchor": ops.select(followed, held(model, OUTPUT), self.anchor),
             }

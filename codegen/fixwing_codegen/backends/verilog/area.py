@@ -11,7 +11,7 @@ TABLE_LUTS = 130
 PARKING_LUTS = 24  # a row's RAM of partial sums
 RAM_PORT_INPUTS = 3  # of a multiplexer, which cost as much as to read a state's RAM
 _CONTROL_LUTS = 2.0  # a bit of a control signal, which shares its column of the schedule
-_SMALL_MULTIPLEXERS = (0, 0, 0.7, 1, 1.2, 2, 2.3, 2.8)  # a bit, by the number of inputs
+_SMALL_MULTIPLEXERS = (0, 0, 0.7, 1, 1.1, 1.8, 2, 2.5)  # a bit, by the number of inputs
 
 
 class OperandShape(NamedTuple):
@@ -57,7 +57,7 @@ def unit_luts(kind: Kind, bits: int, operands: Sequence[OperandShape]) -> float:
 def multiplexer_luts(bits: int, variables: int, constants: int) -> float:
     """One constant is free, since a flip-flop can be set or reset. Several make one more input."""
     inputs = variables + (constants > 1)
-    each = _SMALL_MULTIPLEXERS[inputs] if inputs < len(_SMALL_MULTIPLEXERS) else 0.5 * inputs
+    each = _SMALL_MULTIPLEXERS[inputs] if inputs < len(_SMALL_MULTIPLEXERS) else 0.45 * inputs
     table = min(bits, 2 * (constants - 1)) if constants else 0
     control = (variables - 1).bit_length() + constants.bit_length() if variables + constants > 1 else 0
     return bits * each + table + _CONTROL_LUTS * control

@@ -11,7 +11,7 @@ import numpy as np
 from fixwing_codegen.arrays import Bools
 from fixwing_codegen.backends.verilog.nets import Field
 
-_MOST_WORDS_IN_LUTS = 128  # a longer schedule takes over two LUTs for each bit of its word
+_MOST_WORDS_IN_LUTS = 192  # a longer schedule takes over three LUTs for each bit of its word
 
 
 def cycle_mask(cycles: Sequence[int]) -> int:
@@ -64,6 +64,7 @@ class Control:
 
     @property
     def suits_block_ram(self) -> bool:
+        """Such a core reuses its units much, and is built for size. Its tables of curves go there too."""
         return self._length > _MOST_WORDS_IN_LUTS
 
     @property

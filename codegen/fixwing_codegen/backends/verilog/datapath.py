@@ -61,6 +61,7 @@ class Operator:
     bounds: tuple[int, int] | None = None  # of a clamp or a check, where they are constant and so not operands
     instance: str = ""
     curve: Curve | None = None
+    ahead: Net | None = None  # the next operand of a curve that lies in block RAM
     words: WordTable | None = None  # of a unit that walks trees
     mask: Field | None = None  # the status bits that a check raises
 
@@ -127,6 +128,10 @@ class Datapath:
         netlist.nets.append(Net("raised", ports.raised_bits, read={*range(ports.status_bits), *causes}))
         self.written = self._written()
         self.control = Control(netlist.fields, schedule.cycles + self.has_spare_call)
+        for operator in self.operators:
+            if operator.curve and self.control.suits_block_ram:
+                operand = operator.operands[0].net
+                operator.ahead = netlist.net(f"{operand}_next", operand.bits)
 
     @property
     def latencies(self) -> list[int]:

@@ -225,9 +225,9 @@ def _keep(netlist: Netlist, register: Register, source: Net, waits: dict[int, Va
         return dict.fromkeys(made, out)
 
     if slots <= _LONGEST_QUEUE and (queue := _queue(made, slots)):
-        for place in queue:
-            nets = store(kept, place)
-            kept = register.stores[-1].out.whole
+        nets = store(kept, queue[0])
+        for place in queue[1:]:
+            nets = store(register.stores[-1].out.whole, place)
         return nets
     if slots == 2:  # one more input to the multiplexer costs less than a RAM
         slot_of = _allot_slots(_last_reads(made))
