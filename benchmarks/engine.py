@@ -93,6 +93,7 @@ def faults(work: Path) -> str:
         "With no sensor": [("outage_error", "no sensor")],
         "Half-width with the sensor; coverage": [(name, "with the sensor") for name in _INTERVAL],
         "The same after 60 without it": [(name, "after 60 s without it") for name in _INTERVAL],
+        "The same with no sensor": [(name, "no sensor") for name in _INTERVAL],
         "Healthy rows with a fault flag": [("false_alarms", "")],
         "Smallest bias that is always flagged": [("smallest_bias", "")],
         "Drift when flagged, at worst": [("detection_size", "drift")],
@@ -129,7 +130,7 @@ def endurance(work: Path) -> str:
     """Each stretch is another simulated engine, 100,000 samples long, and the state is never reset."""
     with built(ROOT / "examples" / "engine.toml") as (_, runner):
         ports, state, rows = runner.program.arguments, runner.program.initial_state[None], []
-        probe = simulate(1000, 4000, wear=60)
+        probes = [simulate(seed, 4000, wear=60) for seed in range(1000, 1016)]
 
         def play(samples: Floats, calls: tuple[str, ...], start: np.ndarray) -> tuple[Floats, np.ndarray]:
             codes = {"in": ports["in"].encode(samples[:, :-1]), "measured": ports["measured"].encode(samples[:, -1:])}
@@ -139,9 +140,12 @@ def endurance(work: Path) -> str:
 
         for stretch in range(101):
             if stretch in (0, 10, 100):
-                errors, worn = play(probe[:3500], ("step", "learn"), state)
-                coasting = (rms(play(probe[3500:], ("step",), start)[0]) for start in (worn, state))
-                rows.append([stretch * 100_000, rms(errors[500:]), *coasting])
+                found = []
+                for probe in probes:
+                    errors, worn = play(probe[:3500], ("step", "learn"), state)
+                    coasting = (rms(play(probe[3500:], ("step",), start)[0]) for start in (worn, state))
+                    found.append([rms(errors[500:]), *coasting])
+                rows.append([stretch * 100_000, *map(rms, np.transpose(found))])
             for part in np.split(simulate(stretch, 100_000), 20):
                 _, state = play(part, ("step", "learn"), state)
     return table(["Samples learned before", "RMSE (degR)", "Then without the sensor", "Had it not adapted"], rows)

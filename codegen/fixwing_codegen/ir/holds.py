@@ -18,7 +18,7 @@ class Fading:
     """Each event adds ``size`` to the doubt, up to ``most``. Each step takes off 1, and ``parts`` in ``2**shift``.
 
     With no ``parts`` that is a countdown, which suits a window. With some, doubt builds and fades as a filter's error
-    does.
+    does. The share is at most 1, so a step never takes the doubt below -1.
     """
 
     size: int = 1
