@@ -3,10 +3,13 @@
 python -m benchmarks.engine [accuracy] [faults] [cost] [endurance] [training]
 """
 
+import gzip
 import os
 import subprocess
 import sys
 import tempfile
+import tomllib
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -51,17 +54,36 @@ def accuracy(work: Path) -> str:
     return table([*header, "Best simple baseline"], rows)
 
 
+def _halved_flight(work: Path) -> Path:
+    """The Citation's spec, on a log in which each run of flight 2 is two: ``..._early`` and ``..._late``."""
+    spec = SPECS / "citation_turbofan.toml"
+    (log,) = tomllib.loads(spec.read_text())["data"]["train"]
+    header, *lines = gzip.decompress((SPECS / log).read_bytes()).decode().splitlines()
+    renamed = [header]
+    for run, own in groupby(lines, lambda line: line.partition(",")[0]):
+        rows = list(own)
+        for place, row in enumerate(rows):
+            half = "_early" if place < len(rows) // 2 else "_late"
+            renamed.append(row.replace(run, run + half) if run.startswith("flight2") else row)
+    (work / "halved.csv").write_text("\n".join(renamed) + "\n")
+    (work / "halved.toml").write_text(spec.read_text().replace(log, "halved.csv"))
+    return work / "halved.toml"
+
+
 def faults(work: Path) -> str:
     """The figures of each build's own report."""
+    citation, halved = SPECS / "citation_turbofan.toml", _halved_flight(work)
     columns = {
-        "Citation, 1 to 2": ("citation_turbofan", None),
-        "Citation, 2 to 1": ("citation_turbofan", ["flight1_*"]),
-        "C-MAPSS": ("cmapss_fd002", None),
-        "Gas turbine": ("gas_turbine", None),
+        "Flight 2": (citation, None),
+        "Flight 1": (citation, ["flight1_*"]),
+        "Flight 2, first half": (halved, ["*_early"]),
+        "Flight 2, second half": (halved, ["*_late"]),
+        "C-MAPSS": (SPECS / "cmapss_fd002.toml", None),
+        "Gas turbine": (SPECS / "gas_turbine.toml", None),
     }
     found = []
-    for name, test_runs in columns.values():
-        with built(SPECS / f"{name}.toml", test_runs) as (trained, runner):
+    for spec, test_runs in columns.values():
+        with built(spec, test_runs) as (trained, runner):
             measures = EngineFamily().assess(runner, trained.train, trained.test).measures
         found.append({(m.name, m.subject.partition(", ")[2].replace(" samples", " s")): m.value for m in measures})
     rows = {
@@ -71,6 +93,7 @@ def faults(work: Path) -> str:
         "With no sensor": [("outage_error", "no sensor")],
         "Half-width with the sensor; coverage": [(name, "with the sensor") for name in _INTERVAL],
         "The same after 60 without it": [(name, "after 60 s without it") for name in _INTERVAL],
+        "The same with no sensor": [(name, "no sensor") for name in _INTERVAL],
         "Healthy rows with a fault flag": [("false_alarms", "")],
         "Smallest bias that is always flagged": [("smallest_bias", "")],
         "Drift when flagged, at worst": [("detection_size", "drift")],
@@ -80,7 +103,7 @@ def faults(work: Path) -> str:
         [title, *("; ".join(_figure(key[0], own[key]) for key in keys) for own in found)]
         for title, keys in rows.items()
     ]
-    return table(["", *columns], cells)
+    return table(["Tested on", *columns], cells)
 
 
 def _figure(name: str, value: float) -> str:
@@ -107,7 +130,7 @@ def endurance(work: Path) -> str:
     """Each stretch is another simulated engine, 100,000 samples long, and the state is never reset."""
     with built(ROOT / "examples" / "engine.toml") as (_, runner):
         ports, state, rows = runner.program.arguments, runner.program.initial_state[None], []
-        probe = simulate(1000, 4000, wear=60)
+        probes = [simulate(seed, 4000, wear=60) for seed in range(1000, 1016)]
 
         def play(samples: Floats, calls: tuple[str, ...], start: np.ndarray) -> tuple[Floats, np.ndarray]:
             codes = {"in": ports["in"].encode(samples[:, :-1]), "measured": ports["measured"].encode(samples[:, -1:])}
@@ -117,9 +140,12 @@ def endurance(work: Path) -> str:
 
         for stretch in range(101):
             if stretch in (0, 10, 100):
-                errors, worn = play(probe[:3500], ("step", "learn"), state)
-                coasting = (rms(play(probe[3500:], ("step",), start)[0]) for start in (worn, state))
-                rows.append([stretch * 100_000, rms(errors[500:]), *coasting])
+                found = []
+                for probe in probes:
+                    errors, worn = play(probe[:3500], ("step", "learn"), state)
+                    coasting = (rms(play(probe[3500:], ("step",), start)[0]) for start in (worn, state))
+                    found.append([rms(errors[500:]), *coasting])
+                rows.append([stretch * 100_000, *map(rms, np.transpose(found))])
             for part in np.split(simulate(stretch, 100_000), 20):
                 _, state = play(part, ("step", "learn"), state)
     return table(["Samples learned before", "RMSE (degR)", "Then without the sensor", "Had it not adapted"], rows)
