@@ -95,7 +95,7 @@ def test_a_costlier_model_must_lead_by_more_than_the_scatter(lead, choice):
 
 def test_labels_make_a_classifier(tmp_path):
     rng = np.random.default_rng(0)
-    sides = np.repeat(rng.permutation(np.arange(24) % 3), 100)
+    sides = np.repeat(rng.permutation(np.arange(24) % 3), 50)
     log = {"tilt": sides + rng.normal(0, 0.4, len(sides)), "other": rng.normal(size=len(sides))}
     labels = np.array(["calm", "east", "west"])[sides].tolist()
     write_job(tmp_path, log | {"wind": labels}, "auto", list(log), ["wind"])
