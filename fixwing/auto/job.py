@@ -9,9 +9,9 @@ import numpy as np
 from fixwing.auto.options import AutoOptions
 from fixwing.families.trajectory.places import LENGTHS, prepared
 from fixwing.logs import DataSpec, load_split
+from fixwing.logs.formats.layout import holds_text
 from fixwing.logs.signals.geodesy import find_pairs
 from fixwing.logs.signals.names import name_key
-from fixwing.logs.split import holds_text
 from fixwing_codegen.errors import FixwingError
 from fixwing_trainer import trajectory
 from fixwing_trainer.data import Dataset
@@ -48,16 +48,21 @@ def recognise(spec: DataSpec, folder: Path, options: AutoOptions) -> Job:
             raise FixwingError(f"The job is {kind}, for which [options] models may name {', '.join(_MODELS[kind])}.")
         return Job(kind, horizon, models, spec, data)
 
-    def classes() -> Job:
+    def classes(labelled: Dataset | None = None) -> Job:
         if options.horizon:
             raise FixwingError(
                 f"{spec.outputs[0]!r} holds labels, and a classifier gives the class now. Leave out horizon."
             )
-        return job("a class", 0, spec, load_split(spec, folder, True)[0])
+        return job("a class", 0, spec, labelled or load_split(spec, folder, True)[0])
 
-    if options.models == (CLASSIFIER,) or any(holds_text(spec, folder, name) for name in spec.outputs):
+    if options.models == (CLASSIFIER,):
         return classes()
-    data = load_split(spec, folder, False)[0]
+    try:
+        data = load_split(spec, folder, False)[0]
+    except FixwingError:
+        if labelled := _with_text_labels(spec, folder):
+            return classes(labelled)
+        raise
     horizon = int(data.reads_outputs) if options.horizon is None else options.horizon
     if not horizon:
         is_class = allows(CLASSIFIER) and _are_numbered_classes(data)
@@ -65,6 +70,15 @@ def recognise(spec: DataSpec, folder: Path, options: AutoOptions) -> Job:
     if allows(PATH_MODEL) and (path := _as_path(spec, folder, data)):
         return job("a path", horizon, *path)
     return job("a prediction ahead", horizon, spec, data)
+
+
+def _with_text_labels(spec: DataSpec, folder: Path) -> Dataset | None:
+    """A column's first rows do not tell: they may all be "none"."""
+    try:
+        data = load_split(spec, folder, True)[0]
+    except FixwingError:
+        return None
+    return data if holds_text(list(data.outputs[0].labels)) else None
 
 
 def _are_numbered_classes(data: Dataset) -> bool:

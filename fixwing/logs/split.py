@@ -91,14 +91,6 @@ def load_split(spec: DataSpec, folder: Path, classifies: bool) -> tuple[Dataset,
     return train, test
 
 
-def holds_text(spec: DataSpec, folder: Path, name: str) -> bool:
-    """Whether the first training log has text in this column."""
-    path = _files(spec.train, folder)[0]
-    with open_tables(path, spec, Notes()) as tables:
-        columns = ((table, find_name(name, table.units, path)) for table in tables)
-        return any(column and table.holds_text(column) for table, column in columns)
-
-
 def _check_names(spec: DataSpec, classifies: bool) -> None:
     if classifies and len(spec.outputs) > 1:
         raise FixwingError("A classifier has one output: the column of labels.")

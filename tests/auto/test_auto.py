@@ -123,6 +123,12 @@ def test_the_job_is_recognised(inputs, outputs, options, kind, horizon, tmp_path
     assert (job.kind, job.horizon) == (kind, horizon)
 
 
+def test_labels_are_recognised_after_a_long_spell_of_none(tmp_path):
+    log = {"tilt": np.arange(9000.0) % 7, "wind": ["none"] * 3000 + ["left", "right", "none"] * 2000}
+    spec = write_job(tmp_path, log, "auto", ["tilt"], ["wind"])
+    assert recognise(read_spec(spec).data, tmp_path, AutoOptions()).kind == "a class"
+
+
 def test_positions_that_are_inputs_and_outputs_make_a_path():
     data = read_spec(ROOT / "examples" / "trajectory.toml").data
     job = recognise(data.model_copy(update={"inputs": data.inputs + data.outputs}), ROOT / "examples", AutoOptions())

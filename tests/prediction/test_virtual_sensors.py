@@ -37,6 +37,12 @@ def test_a_line_on_one_sample_needs_no_warm_up(tmp_path):
     )
 
 
+def test_a_signal_that_never_moved_is_estimated_as_that_constant(tmp_path):
+    log = motor(500, 0) | {"current_A": np.full(500, 2.0)}
+    fixwing.build(write_job(tmp_path, log, "linear", INPUTS, OUTPUTS, "horizon = 0"), tmp_path / "out")
+    np.testing.assert_allclose(fixwing.predict(tmp_path / "out", tmp_path / "log.csv"), 2.0)
+
+
 @pytest.mark.parametrize("leak", ["current_A", "copy"])
 @pytest.mark.parametrize("model", ["linear", "lstm", "auto"])
 def test_an_input_that_is_the_answer_is_refused(model, leak, tmp_path):

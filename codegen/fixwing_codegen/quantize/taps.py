@@ -65,6 +65,8 @@ class Taps:
         ``runs`` are of one length, and ``results`` are the tapped program's on them, or on longer ones that they
         begin. ``allowed`` is the error that counts as 1, for each element of each output argument.
         """
+        if not self.arguments:  # the outputs are constants
+            return {}
         ticks, titles = run_length(runs[0]), list(dict.fromkeys(self._titles.tolist()))
         count = max(_MOST_VALUES // (ticks * self.plain.size * (len(titles) + 1)), _FEWEST_RUNS)
         runs, results = runs[:count], results[:count]
