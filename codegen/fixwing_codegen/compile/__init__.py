@@ -82,7 +82,8 @@ def compile_model(
     if bounds is not None:
         state_bounds(error, bounds, yardstick, chosen.program, must_hold=proves)
     sources, costs = chosen.trial.sources, fitter.costs(chosen)
-    return Compiled(stored, chosen.program, error, sources, chosen.choices, notes, costs, yardstick.found)
+    deviation = yardstick.found and yardstick.found.of_step()
+    return Compiled(stored, chosen.program, error, sources, chosen.choices, notes, costs, deviation)
 
 
 def _compile_quantised(model: FloatModel, graph: Graph, name: str, headroom: float, tolerances: Tolerances) -> Compiled:

@@ -47,6 +47,8 @@ def joined(runs: Sequence[Mapping[str, Floats]]) -> Run:
 
 def in_columns(runs: Sequence[Mapping[str, Floats]]) -> Run:
     """As ``joined``, with each column's values side by side in memory, where NumPy reduces them many times faster."""
+    if len(runs) == 1:
+        return {name: np.asfortranarray(values, float) for name, values in runs[0].items()}
     wholes = {name: np.empty((sum(len(r[name]) for r in runs), x.shape[1]), order="F") for name, x in runs[0].items()}
     return {name: np.concatenate([run[name] for run in runs], out=whole) for name, whole in wholes.items()}
 

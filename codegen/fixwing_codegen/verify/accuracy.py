@@ -109,6 +109,10 @@ class Deviation:
     expected: dict[str, Floats]  # by output argument
     actual: dict[str, Floats]
 
+    def of_step(self) -> "Deviation":
+        """Without the other entry points' outputs, which on a long log take most of the memory."""
+        return replace(self, expected={"out": self.expected["out"]}, actual={"out": self.actual["out"]})
+
 
 def measure_error(model: FloatModel, program: Program, tolerances: Tolerances) -> ErrorVerdict:
     """On every step of the model's own test runs."""
@@ -166,7 +170,7 @@ class Yardstick:
     def measure(self, program: Program) -> ErrorVerdict:
         # Compiled code leaves the interpreter free, so on long runs the two models take a core each.
         with quickest.runner(program, self.runs) as runner, ThreadPoolExecutor(1) as pool:
-            results = pool.submit(runner.run, self.runs)
+            results = pool.submit(lambda: [in_columns(runner.run(self.runs))])
             if not self._needs_stand_ins(program):
                 _ = self.expected
             return self.judge(program, results.result())
