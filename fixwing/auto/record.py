@@ -1,5 +1,6 @@
 """What a search tells the user. The terminal, ``--json`` and the report all show this."""
 
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,7 +24,7 @@ class TrialRecord:
     @property
     def settings(self) -> str:
         shown = {key: value for key, value in self.options.items() if key not in _UNSHOWN}
-        return ", ".join(f"{key} = {str(value).lower()}" for key, value in shown.items())
+        return ", ".join(f"{key} = {json.dumps(value)}" for key, value in shown.items())
 
 
 @dataclass
@@ -40,9 +41,10 @@ class SearchRecord:
 
     @property
     def summary(self) -> str:
+        choice = self.winner.model + (f" ({self.winner.settings})" if self.winner.settings else "")
         return (
-            f"For {self.job} within {self.budget}, auto tried {counted(len(self.trials), 'model')} and chose"
-            f" {self.winner.model} ({self.winner.settings}). The report has the spec that pins it."
+            f"For {self.job} within {self.budget}, auto tried {counted(len(self.trials), 'model')} and chose {choice}."
+            " The report has the spec that pins it."
         )
 
     @property

@@ -14,16 +14,16 @@ from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.graph.graph import Graph
 from fixwing_codegen.verify.quickest import simulate
 from fixwing_trainer import circle, trajectory
-from fixwing_trainer.data import Dataset, Recording, by_run, no_progress
+from fixwing_trainer.data import Dataset, Recording, by_run, no_progress, split_like
 from fixwing_trainer.prediction.series import at_most
-from fixwing_trainer.splits import folds_by_run, hold_out_by_class
+from fixwing_trainer.splits import equal_stretches, folds_by_run, hold_out, hold_out_by_class
 from fixwing_trainer.trajectory.baselines import HISTORY
 
 _FOLDS = 4
 _BLOCKS = 48  # in all the folds
 _LEAST_BLOCK_ROWS = 16
 _LEAST_FOLD = 0.1  # of the rows
-_CLASS_SHARE = 0.3
+_CLASS_SHARE, _LEAST_SPELLS = 0.3, 8
 _PIECE_ROWS, _PIECE_LEADS, _CLASS_PIECE_ROWS = 512, 3, 4096
 _MOST_HELD_ROWS = 1 << 16  # in one fold
 _CODES_IN_RANGE = 1 << 15
@@ -61,7 +61,7 @@ class Validation:
         if job.kind == "a path":
             return cls(job, [Fold(job.data, [])])  # its trainer cross-validates
         if job.kind == "a class":
-            kept, held = hold_out_by_class(job.data, _CLASS_SHARE)
+            kept, held = _class_split(job.data)
             return cls(job, [Fold(kept, _pieces(held, 0, _CLASS_PIECE_ROWS))])
         length = max(_PIECE_ROWS, _PIECE_LEADS * (lead + job.horizon))
         folds = [
@@ -102,6 +102,21 @@ def _try_path(candidate: Candidate, data: Dataset, options: trajectory.Options) 
     ages = np.concatenate([np.arange(len(recording)) for recording in trajectory.usable(data).recordings])
     squares = np.where(ages >= min(HISTORY, ages.max() // 3), (errors**2).sum(axis=(1, 2)), np.nan)
     return Trial(candidate, rough_instructions(graph, ("step", "forecast")), [_block_means(squares[:, None], _BLOCKS)])
+
+
+def usual_spell(data: Dataset) -> float | None:
+    """The median rows from one change of class to the next, if the runs have enough such changes."""
+    classes = split_like(data.classes(), data.recordings)
+    spells = [end - start for own in classes for start, end in equal_stretches(own)[1:-1]]
+    return float(np.median(spells)) if len(spells) >= _LEAST_SPELLS else None
+
+
+def _class_split(data: Dataset) -> tuple[Dataset, Dataset]:
+    """If it can, it leaves the changes of class in the held-out part, so that a slow answer is charged for."""
+    kept, held = hold_out(data, _CLASS_SHARE)
+    if usual_spell(data) and np.array_equal(np.unique(kept.classes()), np.unique(held.classes())):
+        return kept, held
+    return hold_out_by_class(data, _CLASS_SHARE)
 
 
 def _folds(data: Dataset) -> list[tuple[Dataset, Dataset]]:

@@ -93,10 +93,10 @@ class PredictionFamily(Family):
             if not details.uses_cell[output]:
                 if runner.interface.family != "linear":
                     score.subject += " (linear path only: the net added nothing on validation data)"
-                if (details.lags, details.penalty) == ridge:
-                    score.equals = "ridge"
-                elif not details.penalty:
+                if not details.penalty:
                     score.equals = "linear"
+                elif (details.lags, details.penalty) == ridge:
+                    score.equals = "ridge"
             assessment.scores.append(score)
         predict, residuals = (
             partial(self.predict, runner),

@@ -84,6 +84,10 @@ class Score:
         known = [name for name, value in self.baselines.items() if not math.isnan(value)]
         return sorted(known, key=lambda name: self._error(self.baselines[name]))
 
+    def is_baseline(self, name: str) -> bool:
+        """Two baselines can be the same line."""
+        return self.equals is not None and math.isclose(self.baselines[name], self.baselines[self.equals], rel_tol=1e-3)
+
     @property
     def unbeaten(self) -> list[str]:
         return [name for name in self.rivals if not self._beats(name)]
@@ -100,7 +104,7 @@ class Score:
         lead = self.leads.get(name)
         steady = lead is None or (lead.scatter is not None and lead.mean > lead.scatter)
         ahead = self._error(self.value) < (1 - _SLIGHT) * self._error(self.baselines[name])
-        return steady and ahead and name != self.equals
+        return steady and ahead and not self.is_baseline(name)
 
 
 def error_score(

@@ -141,8 +141,8 @@ def _bit_rows(result: Result) -> list[_Row]:
 
 def _score_row(score: Score) -> _Row:
     groups = {
-        "equals": [name for name in score.unbeaten if name == score.equals],
-        "does not beat": [name for name in score.unbeaten if name != score.equals],
+        "equals": [name for name in score.unbeaten if score.is_baseline(name)],
+        "does not beat": [name for name in score.unbeaten if not score.is_baseline(name)],
         "beats": [name for name in score.rivals if name not in score.unbeaten],
     }
     parts = [f"{score.metric} {quantity(score.value, score.unit, 4)}"]
@@ -159,7 +159,7 @@ def _score_row(score: Score) -> _Row:
 def _baseline_figure(score: Score, name: str) -> str:
     """The same model can score worse in integers, where the test data saturates it."""
     figure = score.baselines[name]
-    is_apart = name == score.equals and not math.isclose(figure, score.value, rel_tol=0.01)
+    is_apart = score.is_baseline(name) and not math.isclose(figure, score.value, rel_tol=0.01)
     return f"{number(figure, 4)} in float" if is_apart else number(figure, 4)
 
 

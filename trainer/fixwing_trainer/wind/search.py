@@ -25,14 +25,18 @@ _FILTERS_A_FEATURE = 1.7
 _FEWEST_ROWS = 10
 
 
+def usual_delay(data: Dataset) -> int:
+    timed = round(_DELAY_SECONDS / data.sample_period) if data.sample_period else _DELAY_UNTIMED
+    return int(np.clip(timed, *_DELAY_LIMITS))
+
+
 class ClassifierSearch:
     def __init__(self, data: Dataset, options: Options, steps: Floats | None = None) -> None:
         """``steps`` is one code of each input, if the features must be exact."""
         self.options = options
         self.steps = steps
         self.labels = data.outputs[0].labels
-        timed = round(_DELAY_SECONDS / data.sample_period) if data.sample_period else _DELAY_UNTIMED
-        self.delay = max(options.delay or int(np.clip(timed, *_DELAY_LIMITS)), 2 * (options.smoothing or 1))
+        self.delay = max(options.delay or usual_delay(data), 2 * (options.smoothing or 1))
         self.kept, held = hold_out_by_class(data, _VALIDATION_SHARE)
         if not held.recordings:
             raise FixwingError(f"The training data has too few rows, {data.rows}, to hold any out for validation.")
