@@ -1,6 +1,5 @@
 """For ``model = "auto"``: runs the search, and holds its choice to the budget by compiling and measuring it."""
 
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
@@ -19,6 +18,7 @@ from fixwing.spec.file import Spec
 from fixwing_codegen.errors import FixwingError
 from fixwing_codegen.graph.model import FloatModel
 from fixwing_codegen.verify.cortex_m import require_emulator
+from fixwing_codegen.verify.tools import work_folder
 from fixwing_trainer.data import Progress, no_progress
 
 Fitted = TypeVar("Fitted")
@@ -42,50 +42,48 @@ def choose(
     stated = [limit for limit in (budget.instructions, cycles) if limit]
     search = Search(job, options, min(stated, default=DEFAULT_INSTRUCTIONS), progress)
 
-    def build(trial: Trial) -> Fitted:
+    def build(trial: Trial) -> tuple[Fitted, float]:
         named = pinned(spec, job, trial.candidate, str(path))
         model, fitted = fit(named)
         progress("Measuring the choice", 0.0)
-        _check_budget(model, named, job, trial, has_default=not stated)
+        share = _share_of_budget(model, named, job, trial, has_default=not stated)
         progress("Measuring the choice", 1.0)
-        return fitted
+        return fitted, share
 
     winner, fitted = search.deliver(build)
     limits = [f"{limit:,.6g} {BUDGET_UNITS[key]}" for key, limit in budget.limits.items()]
-    limits += [] if stated else [f"{DEFAULT_INSTRUCTIONS:,} Cortex-M4 instructions"]
+    limits += [] if stated else [f"{DEFAULT_INSTRUCTIONS:,} instructions of the {_M4} target"]
     text = as_toml(pinned(spec, job, winner.candidate, str(path)))
     return fitted, SearchRecord(job.kind, _measure(job), " and ".join(limits), search.records(winner), text)
 
 
-def _check_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_default: bool) -> None:
-    """It raises if the model cannot be compiled, too. With no emulator, the default budget goes by the estimate."""
-    targets = budgeted_targets(spec)
-    on_m4 = "c" if targets == ("c",) else _M4
-    limits = {target: spec.budget.limits for target in targets if spec.budget.limits}
-    if has_default and _can_emulate():
-        limits[on_m4] = limits.get(on_m4, {}) | {"instructions": DEFAULT_INSTRUCTIONS}
-    elif has_default and trial.instructions > DEFAULT_INSTRUCTIONS:
-        raise OverBudget("Over budget, by its estimate.", trial.instructions / DEFAULT_INSTRUCTIONS)
-    with tempfile.TemporaryDirectory(prefix="fixwing-") as folder:
-        write_code(Path(folder), model, spec.model_copy(update={"targets": tuple(limits) or ("c",)}), no_progress)
-        costs = profile_targets(BuildFolder(Path(folder)), tuple(limits), None, no_progress)
-    for cost in costs.values() if job.kind == "a path" else ():  # its answer takes both calls
+def _share_of_budget(model: FloatModel, spec: Spec, job: Job, trial: Trial, *, has_default: bool) -> float:
+    """It raises over budget, or if the model cannot be compiled."""
+    limits = {target: spec.budget.limits for target in budgeted_targets(spec) if spec.budget.limits}
+    if has_default:
+        limits[_M4] = limits.get(_M4, {}) | {"instructions": DEFAULT_INSTRUCTIONS}
+    with work_folder() as folder:
+        write_code(folder, model, spec.model_copy(update={"targets": tuple(limits) or ("c",)}), no_progress)
+        try:
+            require_emulator()
+            costs = profile_targets(BuildFolder(folder), tuple(limits), None, no_progress)
+        except FixwingError:
+            if spec.budget.limits:
+                raise
+            costs = {_M4: {"instructions": trial.instructions}}  # the default budget needs no tools
+    for cost in costs.values():
+        if job.kind != "a path" or "functions" not in cost:
+            continue
+        # A path's answer takes both calls.
         step, forecast = (cost["functions"][name] for name in ("step", "forecast"))
         for key, spent in (("instructions", "instructions"), ("microseconds", "cycles")):
             if key in cost:
                 cost[key] *= 1 + forecast[spent] / step[spent]
     over = [excess for target, own in limits.items() for excess in excesses(target, costs[target], own, spec.budget)]
+    share = max((costs[target][key] / limit for target, own in limits.items() for key, limit in own.items()), default=0)
     if over:
-        times = max(costs[target][key] / limit for target, own in limits.items() for key, limit in own.items())
-        raise OverBudget(f"Over budget: {'; '.join(over)}.", times)
-
-
-def _can_emulate() -> bool:
-    try:
-        require_emulator()
-    except FixwingError:
-        return False
-    return True
+        raise OverBudget(f"Over budget: {'; '.join(over)}.", share)
+    return float(share)
 
 
 def _measure(job: Job) -> str:

@@ -144,7 +144,7 @@ def describe_lead(score: Score, rival: str) -> str:
     """Empty where the scatter decides nothing: the model is behind, or is that baseline."""
     lead = score.leads.get(rival)
     parts = counted(score.parts, f"test {score.part}")
-    if lead is None or lead.mean <= 0 or rival == score.equals:
+    if lead is None or lead.mean <= 0 or score.is_baseline(rival):
         return ""
     unit = "points" if score.higher_is_better else "%"
     if lead.scatter is None:

@@ -7,16 +7,17 @@ import tomllib
 
 import pytest
 import typer
+from typer.testing import CliRunner
 
 import fixwing
+from fixwing.auto.options import options_of
 from fixwing.cli import app
-from fixwing.families import MODELS, family
+from fixwing.families import MODELS
 from fixwing.logs.selection import DataSpec
 from fixwing.spec.file import Spec
 from fixwing.spec.requirements import MEASURES
 from fixwing.spec.settings import Budget
 from fixwing_codegen.backends.options import FpgaOptions
-from support import cli
 from support.needs import ROOT, need_hls, need_module, need_tool
 from support.tflite_cases import small_classifier
 
@@ -65,8 +66,9 @@ def leads_somewhere(page, link):
 
 
 @each_page([page for page in MANUAL if commands(page) and page.name not in TESTED_ELSEWHERE])
-def test_the_commands_run(page, tmp_path):
+def test_the_commands_run(page, tmp_path, monkeypatch):
     need_module("unicorn")
+    monkeypatch.chdir(tmp_path)
     for name in ("examples", "benchmarks"):
         (tmp_path / name).symlink_to(ROOT / name)
     for name, source in SMALL.items():
@@ -79,8 +81,8 @@ def test_the_commands_run(page, tmp_path):
         need_tool("verilator")
         need_hls()
     for arguments in commands(page):
-        done = cli.fixwing(*arguments, cwd=tmp_path)
-        assert done.returncode == 0, f"{arguments}\n{done.stdout}{done.stderr}"
+        done = CliRunner().invoke(app, arguments, catch_exceptions=False)  # a new process costs seconds of imports
+        assert done.exit_code == 0, f"{arguments}\n{done.output}"
 
 
 def test_the_spec_page_builds_within_its_budget(tmp_path):
@@ -96,7 +98,7 @@ def test_whole_specs_are_valid_and_equal_the_example_that_they_show(page):
     tables = [tomllib.loads(block) for block in blocks(page, "toml")]
     specs = [table for table in tables if "data" in table and "model" in table]
     for spec in map(Spec.model_validate, specs):
-        family(spec.model).Options.model_validate(spec.options)
+        options_of(spec.model).model_validate(spec.options)
     for example in re.findall(r"This is\s+`(examples/\w+\.toml)`", text_of(page)):
         assert tomllib.loads(text_of(ROOT / example)) in specs
 
@@ -109,7 +111,7 @@ def test_links_lead_somewhere_and_no_table_of_figures_is_empty(page):
 
 
 def test_every_spec_key_and_option_is_in_the_manual():
-    sections = [Spec, DataSpec, Budget, FpgaOptions, *(family(model).Options for model in MODELS)]
+    sections = [Spec, DataSpec, Budget, FpgaOptions, *map(options_of, MODELS)]
     keys = {field.alias or name for section in sections for name, field in section.model_fields.items()}
     parameters = [own for command in typer.main.get_command(app).commands.values() for own in command.params]
     options = {own.opts[0] for own in parameters if own.opts[0].startswith("-")}
