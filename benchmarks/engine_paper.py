@@ -17,11 +17,12 @@ from fixwing.families.engine import wear_curve
 from fixwing_codegen.arrays import Floats
 from fixwing_codegen.graph import evaluate
 from fixwing_codegen.verify.runner import STATUS, Runner
-from fixwing_trainer import vibration
 from fixwing_trainer.adam import Adam
 from fixwing_trainer.data import Dataset, no_progress
 from fixwing_trainer.engine.basis import place_centres
 from fixwing_trainer.engine.entries import GROWING
+from fixwing_trainer.prediction import train_cells
+from fixwing_trainer.prediction.options import CellOptions
 from fixwing_trainer.splits import hold_out
 
 METHODS = {"Online, default": "fitted", "Online, paper's method": "paper"}
@@ -73,8 +74,8 @@ def lagged_mlp(train: Dataset, test: Dataset) -> list[Floats]:
 def lstm(train: Dataset, test: Dataset) -> list[Floats]:
     """Fixwing's own, which predicts one row ahead. So the outputs move down a row, and it sees the present inputs."""
     shifted = [replace(r[1:], outputs=r.outputs[:-1]) for r in train.recordings]
-    options = vibration.Options(linear_path=False, guard=False, epochs=60)
-    graph = vibration.train("lstm", replace(train, recordings=shifted), options, no_progress)
+    options = CellOptions(linear_path=False, guard=False, epochs=60)
+    graph = train_cells("lstm", replace(train, recordings=shifted), options, no_progress)
     warm_up = graph.interface.warm_up
     runs = [{"in": np.pad(r.inputs, ((warm_up, 0), (0, 0)), "edge")} for r in test.recordings]
     return [results["out"][warm_up:, 0] for results in evaluate.simulate(graph, runs)]
