@@ -136,7 +136,9 @@ class Interval:
         usual = np.tile(fit.usual_error, (len(_RECENT_SAMPLES), 1))
         # The output's own format is too coarse: a slow mean would stop some codes short of a small error.
         self.recent_format = Format(16, 0.0, float(fit.largest_error.max()))
-        self.recent = graph.state("recent_error", usual, self.recent_format, adaptive=True, doc="Its mean size, at two speeds")
+        self.recent = graph.state(
+            "recent_error", usual, self.recent_format, adaptive=True, doc="Its mean size, at two speeds"
+        )
         self.unrest = graph.constant(fit.usual_unrest)
         if has_factory:
             doc = "How far the offset has lately strayed from its mean"
