@@ -169,7 +169,9 @@ def test_conditions_are_not_arithmetic(built, name):
         bodies = "".join(body for _, body in reading.kernels(source).values())
         sums = r"\(1 - is_|is_\w+ \* |(?<!/)\* is_|INT32_C\(0\)\) \*"
         assert not re.search(rf"{sums}|imum32\(is_\w+[,)]|imum32\(\(is_\w+ \? INT32_C", bodies)
-        assert all(local.startswith("is_") for local in re.findall(r"const bool (\w+)", bodies))
+        assert all(
+            local.startswith(("is_", "was_", "has_", "had_")) for local in re.findall(r"const bool (\w+)", bodies)
+        )
 
 
 def test_the_gate_is_called_a_gate_and_its_thresholds_are_in_degrees(built):

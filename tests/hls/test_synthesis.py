@@ -33,6 +33,7 @@ def profile(tmp_path, monkeypatch):
     folder = write_target(program, "hls", tmp_path / "hls")
     tools.mkdir()
     monkeypatch.setenv("PATH", str(tools))
+    monkeypatch.setitem(sys.modules, "ziglang", None)
 
     def run(scripts):
         for name, script in scripts.items():

@@ -111,10 +111,10 @@ def test_init_writes_a_spec_that_reads_its_log(tmp_path, model):
     (tmp_path / "a [1].csv").write_text('time_s,throttle,"it\'s ""odd"" \\ é",egt_degC,wind\n' + "".join(rows), "utf-8")
     path = fixwing.init(tmp_path / "a [1].csv", model, tmp_path / "specs" / "math.toml")
     spec = read_spec(path)
-    train, test = load_split(spec.data, path.parent, model != AUTO and family(model).classifies)
+    train, test = load_split(spec.data, path.parent, model == AUTO or family(model).classifies)
     assert train.rows + test.rows == 60
     assert spec.data.outputs == (
-        {"rs-ga-bp": "wind", "online-rbf": "egt_degC", "elman-narx": "egt_degC"}.get(model, "throttle"),
+        {AUTO: "wind", "rs-ga-bp": "wind", "online-rbf": "egt_degC", "elman-narx": "egt_degC"}.get(model, "throttle"),
     )
     path.write_text(path.read_text("utf-8") + "# mine", "utf-8")
     with pytest.raises(FixwingError, match="exists already"):

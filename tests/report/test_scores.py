@@ -86,9 +86,9 @@ def test_random_labels_do_not_pass(tmp_path):
     assert fixwing.generate(tmp_path / "out" / "model.onnx", tmp_path / "again").passed
 
 
-def test_a_linear_path_alone_equals_the_linear_baseline(tmp_path):
+def test_a_linear_path_alone_equals_the_ridge_baseline(tmp_path):
     result = build(tmp_path, "gru", {"y": np.sin(np.arange(1500) / 3) + noise(0, 1500) / 99}, ["y"], "y")
     (score,) = json.loads(json.dumps(result.as_dict()))["scores"]
-    assert (score["passed"], score["equals"]) == (False, "linear") and result.passed
-    assert "equals linear (" in "".join(verdict_lines(result))
+    assert (score["passed"], score["equals"]) == (False, "ridge") and result.passed
+    assert "equals ridge (" in "".join(verdict_lines(result))
     assert "equals the model" in (tmp_path / "out/report.html").read_text()

@@ -26,7 +26,7 @@ def build(folder, test, data=""):
     (folder / "test.csv").write_text(csv(x=test))
     (folder / "spec.toml").write_text(
         'name = "net"\nmodel = "lstm"\n[data]\ntrain = ["train.csv"]\ntest = ["test.csv"]\ntime = "time_s"\n'
-        f'inputs = ["x"]\noutputs = ["x"]\n{data}\n[options]\nunits = 2\nepochs = 2\n'
+        f'inputs = ["x"]\noutputs = ["x"]\n{data}\n[options]\nlags = 5\nunits = 2\nepochs = 2\n'
     )
     return fixwing.build(folder / "spec.toml", folder / "out", jobs=1)
 

@@ -86,7 +86,7 @@ def test_the_graph_computes_what_was_trained(logs, case, shape):
     series = MotionSeries(data, layout)
     net = random_net(series, shape)
     ranges = MotionRanges.of(series, None)
-    heads = fit_heads(series, ranges, np.array([1]), 2, 0, 0)
+    heads = fit_heads(series, ranges, np.array([1]), 2, 0, 0).heads
     if shape.delays < 2:
         net = replace(net, shape=replace(net.shape, context_decay=0.0))  # the heads make the graph wait longer
     graph = build_graph(data, net, heads, ranges)

@@ -67,7 +67,7 @@ class ClassifierSearch:
         if self.steps is not None:
             features = features.on_grid(self.steps)
         longest = typical_length(self.kept) / 4  # or warm-up would take most of the rows
-        usual = 2 ** min(round(math.log2(self.delay / 10)), int(math.log2(longest)))
+        usual = 2 ** max(min(round(math.log2(self.delay / 10)), int(math.log2(longest))), 0)
         lengths = [length for length in (usual, 4 * usual) if features.are_smoothed and 1 < length <= longest] + [1]
         if self.options.smoothing:
             lengths = [self.options.smoothing]
