@@ -38,6 +38,17 @@ typedef char wind_narrowing_wraps[(((int16_t)INT32_C(0x1FFFE) == -2) && ((int32_
 #pragma GCC push_options
 #pragma GCC target("general-regs-only")
 #endif
+#if !defined(__OPTIMIZE_SIZE__)
+/* Never called. GCC lets assembly overwrite a reserved register in silence, but places no operand in one. */
+__attribute__((used)) static void wind_check_registers(void)
+{
+    int32_t placed[1];
+    __asm__ volatile( /* This code needs r8: do not reserve it. */
+        ".ifnc %0,r8\n.error \"This code needs r8: do not reserve it, or use the target c.\"\n.endif"
+        : "=h"(placed[0]) : : "r12", "lr");
+    (void)placed;
+}
+#endif
 #endif
 
 /* tanh: each word holds a segment's start in its top half and its slope in the bottom. */
@@ -1055,7 +1066,7 @@ wind_status_t wind_step(wind_state_t *state, const wind_input_t *in, wind_output
     /* After a missing input, holds INPUT_LOST and OUT_OF_RANGE for 48 more steps, and up to 150 after many */
     int32_t doubt_lost_input = (int32_t)state->doubt_lost_input[0] & 0xFFF;
     doubt_lost_input -= ((doubt_lost_input * 4) >> 7) + 1;
-    doubt_lost_input = (doubt_lost_input < 0) ? 0 : doubt_lost_input;
+    doubt_lost_input += (int32_t)((uint32_t)doubt_lost_input >> 31); /* From -1 back to 0. */
     doubt_lost_input += ((status & WIND_CAUSE_LOST_INPUT) != 0U) ? 69 : 0;
     doubt_lost_input = (doubt_lost_input > 2182) ? 2182 : doubt_lost_input;
     state->doubt_lost_input[0] = doubt_lost_input;
@@ -1065,7 +1076,7 @@ wind_status_t wind_step(wind_state_t *state, const wind_input_t *in, wind_output
     /* After a clamped input, holds SATURATED for 57 more steps, and up to 162 after many */
     int32_t doubt_clamped_input = (int32_t)state->doubt_clamped_input[0] & 0xFFF;
     doubt_clamped_input -= ((doubt_clamped_input * 4) >> 7) + 1;
-    doubt_clamped_input = (doubt_clamped_input < 0) ? 0 : doubt_clamped_input;
+    doubt_clamped_input += (int32_t)((uint32_t)doubt_clamped_input >> 31); /* From -1 back to 0. */
     doubt_clamped_input += ((status & WIND_CAUSE_CLAMPED_INPUT) != 0U) ? 100 : 0;
     doubt_clamped_input = (doubt_clamped_input > 3184) ? 3184 : doubt_clamped_input;
     state->doubt_clamped_input[0] = doubt_clamped_input;
