@@ -121,6 +121,15 @@ def test_init_writes_a_spec_that_reads_its_log(tmp_path, model):
         fixwing.init(tmp_path / "a [1].csv", model, path)
 
 
+def test_a_column_that_starts_empty_is_judged_by_its_later_cells(tmp_path):
+    early = (f",{k % 7},,none,\n" for k in range(3000))
+    late = (f"2026-03-01 10:00:{k:02},{k % 7},{k / 2},{('left', 'none')[k % 2]},\n" for k in range(60))
+    (tmp_path / "log.csv").write_text("time,tilt,height,wind,spare\n" + "".join([*early, *late]))
+    (topic,) = fixwing.inspect(tmp_path / "log.csv").topics
+    _, height, wind, spare = topic.signals
+    assert (topic.rate_hz, height.high, wind.labels, spare.empty) == (1, 29.5, ["left", "none"], 60)
+
+
 def test_help_imports_nothing_heavy():
     done = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "fixwing", "--help"], capture_output=True, text=True

@@ -16,7 +16,7 @@ from fixwing_codegen.errors import FixwingError
 # Loose enough for any locale. Whether a cell really is a number is settled when it is read.
 _NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?(\d+([.,\s]\d{3})*([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,]\d{3})+")  # 1,234 and 1.234 can be read two ways
-_NO_VALUE = re.compile(r"|nan|na|n/a|null|none|-+|[-+]?inf|err(or)?|#.*[!?]|#n/a", re.IGNORECASE)
+NO_VALUE = re.compile(r"|nan|na|n/a|null|none|-+|[-+]?inf|err(or)?|#.*[!?]|#n/a", re.IGNORECASE)
 FOOTER = re.compile(r"[\W_]*(totals?|sum|average|mean)\b|```", re.IGNORECASE)
 _FIXED_POINT = re.compile(r"[-+]?\d+([.,])(\d{2,})")
 _STAMP = re.compile(r"[\d./ T-]*\d:\d\d:\d\d.*")
@@ -86,7 +86,7 @@ def names_columns(cells: Cells, names: Cells) -> bool:
 
 
 def is_missing(cell: str) -> bool:
-    return bool(_NO_VALUE.fullmatch(cell))
+    return bool(NO_VALUE.fullmatch(cell))
 
 
 def number(cell: str) -> float | None:
@@ -107,7 +107,7 @@ def _is_meant_as_number(cell: str) -> bool:
 
 
 def holds_text(cells: list[str]) -> bool:
-    values = [cell for cell in cells if not _NO_VALUE.fullmatch(cell)]
+    values = [cell for cell in cells if not NO_VALUE.fullmatch(cell)]
     return sum(map(_is_meant_as_number, values)) * 2 < len(values)
 
 
@@ -171,13 +171,13 @@ def _layout(numbered: dict[int, Cells], separator: str) -> TextLayout | None:
     ]
 
     def is_data(row: Cells) -> bool:
-        cells = [row[place] for place in numeric if not _NO_VALUE.fullmatch(row[place])]
+        cells = [row[place] for place in numeric if not NO_VALUE.fullmatch(row[place])]
         has_time = bool(cells and stamped) and all(_STAMP.fullmatch(row[place]) for place in stamped)
         return has_time or sum(map(_is_meant_as_number, cells)) * 2 >= len(cells) > 0
 
     def is_header(row: Cells) -> bool:
         # A first column without a name is the index that data frames write.
-        named = all(not _NO_VALUE.fullmatch(row[place]) for place in numeric if place or numeric == [0])
+        named = all(not NO_VALUE.fullmatch(row[place]) for place in numeric if place or numeric == [0])
         return named and not is_data(row)
 
     for start in range(1, len(rows)):
@@ -201,7 +201,7 @@ def _layout(numbered: dict[int, Cells], separator: str) -> TextLayout | None:
         units = above[header + 1] if with_units else _units_above(above[:header], names)
         # Rows whose numbers are all still missing belong to the data.
         first = start - len(above) + header + 1 + bool(with_units)
-        while first < start and not all(_NO_VALUE.fullmatch(rows[first][place]) for place in numeric):
+        while first < start and not all(NO_VALUE.fullmatch(rows[first][place]) for place in numeric):
             first += 1
         usual = Counter(map(len, list(numbered.values())[first:])).most_common(1)[0][0]
         used = max(usual, len(_trimmed(names)), max(numeric) + 1)

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 
 import duckdb
 import numpy as np
 
-from fixwing.logs.formats.layout import holds_text
+from fixwing.logs.formats.layout import NO_VALUE, holds_text, is_missing
 from fixwing.logs.notes import Notes
 from fixwing.logs.table import ColumnError, LogColumns, LogTable, Text
 from fixwing_codegen.arrays import Floats
@@ -36,6 +37,10 @@ class SqlColumn:
     sample: Sequence[str] = ()  # its first cells, if it is stored as text
     stored_as_text: bool = True
     decimal_comma: bool = False
+
+    @property
+    def starts_empty(self) -> bool:
+        return self.stored_as_text and all(map(is_missing, self.sample))
 
     def is_mostly(self, pattern: str) -> bool:
         cells = [cell for cell in self.sample if cell]
@@ -82,16 +87,36 @@ class SqlTable(LogTable):
         self._row_filter = row_filter
 
     def holds_text(self, name: str) -> bool:
-        return holds_text(list(dict(self._columns)[name].sample))
+        return holds_text(self._telling_cells(name))
+
+    def _telling_cells(self, name: str) -> list[str]:
+        column = dict(self._columns)[name]
+        return self._later_values[name] if column.starts_empty else list(column.sample)
+
+    @cached_property
+    def _later_values(self) -> dict[str, list[str]]:
+        """The least and greatest value of each column whose first cells tell nothing, as with a label of "none"."""
+        cells = {name: f"trim({column.sql})" for name, column in self._columns if column.starts_empty}
+        values = (f"FILTER (NOT regexp_full_match({sql}, {literal(NO_VALUE.pattern)}, 'i'))" for sql in cells.values())
+        ends = (f"[min({sql}) {own}, max({sql}) {own}]" for sql, own in zip(cells.values(), values, strict=True))
+        with self._database() as database:
+            query = f"SELECT {', '.join(ends)} FROM {self._relation} WHERE {self._row_filter}"
+            (found,) = database.execute(query).fetchall()
+        return {name: list(filter(None, own)) for name, own in zip(cells, found, strict=True)}
 
     def holds_times(self, name: str) -> bool:
         column = dict(self._columns)[name]
         return len(set(column.sample)) > 2 and column.is_mostly(r"(.*\D)?\d\d?:\d\d:\d\d.*")
 
     def read(self, numbers: Sequence[str], texts: Sequence[str] = (), dates: Sequence[str] = ()) -> LogColumns:
+        with self._database() as database:
+            return self._read(database, numbers, texts, dates)
+
+    @contextmanager
+    def _database(self) -> Iterator[duckdb.DuckDBPyConnection]:
         try:
             with connect() as database:
-                return self._read(database, numbers, texts, dates)
+                yield database
         except duckdb.Error as error:
             raise FixwingError(f"{self.where} {_complaint(str(error))}") from error
 
@@ -131,8 +156,9 @@ class SqlTable(LogTable):
     def _checked(self, database: duckdb.DuckDBPyConnection, name: str, values: Floats) -> Floats:
         column = self._column(name)
         garbled = values == _GARBLED
-        if self.holds_text(name) and not np.any(values > _GARBLED):
-            raise ColumnError(name, f"{self.where}: {name!r} holds text such as {max(column.sample)!r}, not numbers.")
+        if not np.any(values > _GARBLED) and self.holds_text(name):
+            example = max(self._telling_cells(name))
+            raise ColumnError(name, f"{self.where}: {name!r} holds text such as {example!r}, not numbers.")
         allowed = max(_GARBLED_SHARE * len(values), min(len(values) / 50, _FEW_GARBLED))
         if (count := np.count_nonzero(garbled)) > allowed:
             query = f"SELECT {column.sql} FROM {self._relation} WHERE {_number(column)} = {_GARBLED} LIMIT 1"
@@ -163,7 +189,7 @@ class SqlTable(LogTable):
     def _date_readings(self, database: duckdb.DuckDBPyConnection, name: str) -> list[str]:
         """The ways to read a column as seconds that suit most of its first cells."""
         column = self._dated(name)
-        cells = [cell for cell in column.sample if cell]
+        cells = [cell for cell in column.sample if cell] or self._telling_cells(name)
         counts = ", ".join(f"count({way})" for way in _ways_to_seconds("cell", self._time_format))
         scores = database.execute(f"SELECT {counts} FROM unnest(?::VARCHAR[]) AS cells(cell)", [cells]).fetchall()[0]
         if max(scores) * 2 <= len(cells):
