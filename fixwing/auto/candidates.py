@@ -39,7 +39,7 @@ class PredictorCandidates:
         return [self._candidate("linear", **self.task.ridge(LineOptions(lags=lags))._asdict()) for lags in self.lags]
 
     def features(self, line: Ridge, instructions: float) -> list[Candidate]:
-        """One size of net, on each thing that it might read."""
+        """One size of net, on each thing that it might read. The plainest come first."""
         windows = [window for window in _WINDOWS if window <= self.most_context]
         filters = [lengths for lengths in _FILTERS if max(lengths, default=0) <= self.most_context]
         ways: list[dict[str, Any]]

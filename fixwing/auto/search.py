@@ -125,7 +125,7 @@ class Search:
         line = Ridge(chosen.options["lags"], chosen.options["penalty"])
         nets = self._try("Trying features", candidates.features(line, self.instructions))
         if nets and self._is_promising(nets, tried):
-            net = self.ranking(nets).best
+            net = self.ranking(nets).near_best()[0]  # a longer warm-up must earn its place too
             nets = [net, *self._try("Trying settings", candidates.settings(net.candidate))]
             self._try("Trying sizes", candidates.sizes(self.ranking(nets).best.candidate, self.instructions))
         rivals = self._affordable(self.finished) if self.finished else []
