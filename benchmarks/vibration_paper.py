@@ -13,8 +13,9 @@ from fixwing_codegen.graph.interface import Signal
 from fixwing_codegen.quantize.calibrate import calibrate
 from fixwing_codegen.quantize.lower import lower
 from fixwing_codegen.verify.runner import Runner
-from fixwing_trainer import vibration
 from fixwing_trainer.data import Dataset, Recording, no_progress
+from fixwing_trainer.prediction import train_cells
+from fixwing_trainer.prediction.options import CellOptions
 
 SIGNALS = {  # the file, the units and the paper's worst error
     "One sine": ("sines_fixed", 6, "near 0"),
@@ -73,7 +74,7 @@ def lowered_error(train, test, options):
     """The worst, in integers with a build's first choice of formats. That takes a fraction of a build's time."""
     angle = (Signal("angle"),)
     recordings = [Recording(str(k), x[:, None], x[:, None], np.arange(WINDOW)) for k, x in enumerate(train)]
-    graph = vibration.train("lstm", Dataset(recordings, angle, angle), vibration.Options(**options), no_progress)
+    graph = train_cells("lstm", Dataset(recordings, angle, angle), CellOptions(**options), no_progress)
     program = lower(graph, calibrate(graph, [{"in": recording.inputs} for recording in recordings]), "sines")
     results = Runner(program).run([{"in": window[:-1, None]} for window in test])
     return np.abs([result["out"][-1, 0] for result in results] - test[:, -1]).max()
