@@ -66,4 +66,6 @@ class SearchRecord:
             for own in ordered
         ]
         note = "In float, on parts of the training data that were held out in turn. The test data had no say."
-        return ReportTable("The models tried", ["Model", "Options", "Estimated instructions", self.measure, ""], rows, note)
+        return ReportTable(
+            "The models tried", ["Model", "Options", "Estimated instructions", self.measure, ""], rows, note
+        )
