@@ -12,6 +12,7 @@ from fixwing.logs import DataSpec, load_split
 from fixwing.logs.formats.layout import holds_text
 from fixwing.logs.signals.geodesy import find_pairs
 from fixwing.logs.signals.names import name_key
+from fixwing.logs.table import ColumnError
 from fixwing_codegen.errors import FixwingError
 from fixwing_trainer import trajectory
 from fixwing_trainer.data import Dataset
@@ -59,7 +60,7 @@ def recognise(spec: DataSpec, folder: Path, options: AutoOptions) -> Job:
         return classes()
     try:
         data = load_split(spec, folder, False)[0]
-    except FixwingError:
+    except ColumnError:
         if labelled := _with_text_labels(spec, folder):
             return classes(labelled)
         raise
@@ -73,7 +74,7 @@ def recognise(spec: DataSpec, folder: Path, options: AutoOptions) -> Job:
 
 
 def _with_text_labels(spec: DataSpec, folder: Path) -> Dataset | None:
-    """A column's first rows do not tell: they may all be "none"."""
+    """By the labels of all the logs, since one log's may all be "none"."""
     try:
         data = load_split(spec, folder, True)[0]
     except FixwingError:

@@ -107,7 +107,7 @@ def _is_meant_as_number(cell: str) -> bool:
 
 
 def holds_text(cells: list[str]) -> bool:
-    values = [cell for cell in cells if not NO_VALUE.fullmatch(cell)]
+    values = [cell for cell in cells if not is_missing(cell)]
     return sum(map(_is_meant_as_number, values)) * 2 < len(values)
 
 
@@ -171,13 +171,13 @@ def _layout(numbered: dict[int, Cells], separator: str) -> TextLayout | None:
     ]
 
     def is_data(row: Cells) -> bool:
-        cells = [row[place] for place in numeric if not NO_VALUE.fullmatch(row[place])]
+        cells = [row[place] for place in numeric if not is_missing(row[place])]
         has_time = bool(cells and stamped) and all(_STAMP.fullmatch(row[place]) for place in stamped)
         return has_time or sum(map(_is_meant_as_number, cells)) * 2 >= len(cells) > 0
 
     def is_header(row: Cells) -> bool:
         # A first column without a name is the index that data frames write.
-        named = all(not NO_VALUE.fullmatch(row[place]) for place in numeric if place or numeric == [0])
+        named = all(not is_missing(row[place]) for place in numeric if place or numeric == [0])
         return named and not is_data(row)
 
     for start in range(1, len(rows)):
@@ -201,7 +201,7 @@ def _layout(numbered: dict[int, Cells], separator: str) -> TextLayout | None:
         units = above[header + 1] if with_units else _units_above(above[:header], names)
         # Rows whose numbers are all still missing belong to the data.
         first = start - len(above) + header + 1 + bool(with_units)
-        while first < start and not all(NO_VALUE.fullmatch(rows[first][place]) for place in numeric):
+        while first < start and not all(is_missing(rows[first][place]) for place in numeric):
             first += 1
         usual = Counter(map(len, list(numbered.values())[first:])).most_common(1)[0][0]
         used = max(usual, len(_trimmed(names)), max(numeric) + 1)
