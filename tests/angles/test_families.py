@@ -91,9 +91,8 @@ def circling(seed):
 @pytest.mark.parametrize(("inputs", "output"), [(["heading_deg", "load"], "egt"), (["mx", "my"], "heading_deg")])
 def test_an_angle_may_be_an_input_or_an_output_alone(build, model, options, inputs, output):
     score = build(model, circling(0), circling(10), inputs, [output], options)[0]
-    assert score.value < 1.5
-    if model == "online-rbf":  # a predictor that does not read its output has no persistence
-        assert score.baselines["persistence"] < 4
+    rival = "persistence" if model == "online-rbf" else "ridge"  # a predictor's baselines read only its inputs
+    assert score.value < 1.5 and score.baselines[rival] < 4
 
 
 def test_an_engine_model_holds_at_headings_that_it_never_saw(build):

@@ -167,11 +167,10 @@ def test_every_file_fits_the_page_and_says_what_made_it(built, name):
 def test_conditions_are_not_arithmetic(built, name):
     for source in c_sources(built(name).program):
         bodies = "".join(body for _, body in reading.kernels(source).values())
-        sums = r"\(1 - is_|is_\w+ \* |(?<!/)\* is_|INT32_C\(0\)\) \*"
-        assert not re.search(rf"{sums}|imum32\(is_\w+[,)]|imum32\(\(is_\w+ \? INT32_C", bodies)
-        assert all(
-            local.startswith(("is_", "was_", "has_", "had_")) for local in re.findall(r"const bool (\w+)", bodies)
-        )
+        verb = "(?:is|was|has|had)_"
+        sums = rf"\(1 - {verb}|{verb}\w+ \* |(?<!/)\* {verb}|INT32_C\(0\)\) \*"
+        assert not re.search(rf"{sums}|imum32\({verb}\w+[,)]|imum32\(\({verb}\w+ \? INT32_C", bodies)
+        assert all(re.match(verb, local) for local in re.findall(r"const bool (\w+)", bodies))
 
 
 def test_the_gate_is_called_a_gate_and_its_thresholds_are_in_degrees(built):

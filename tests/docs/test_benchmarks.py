@@ -10,5 +10,5 @@ SCRIPTS = sorted(path.stem for path in (ROOT / "benchmarks").glob("*.py"))
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_a_benchmark_imports(script):
-    assert importlib.import_module(f"benchmarks.{script}").__name__.endswith(script)
+def test_a_benchmark_imports_and_says_what_it_is_for(script):
+    assert importlib.import_module(f"benchmarks.{script}").__doc__

@@ -86,9 +86,10 @@ def test_random_labels_do_not_pass(tmp_path):
     assert fixwing.generate(tmp_path / "out" / "model.onnx", tmp_path / "again").passed
 
 
-def test_a_linear_path_alone_equals_the_ridge_baseline(tmp_path):
-    result = build(tmp_path, "gru", {"y": np.sin(np.arange(1500) / 3) + noise(0, 1500) / 99}, ["y"], "y")
+@pytest.mark.parametrize(("options", "baseline"), [("", "ridge"), ("[options]\npenalty = 0", "linear")])
+def test_a_linear_path_alone_equals_its_baseline(tmp_path, options, baseline):
+    result = build(tmp_path, "gru", {"y": np.sin(np.arange(1500) / 3) + noise(0, 1500) / 99}, ["y"], "y", options)
     (score,) = json.loads(json.dumps(result.as_dict()))["scores"]
-    assert (score["passed"], score["equals"]) == (False, "ridge") and result.passed
-    assert "equals ridge (" in "".join(verdict_lines(result))
+    assert (score["passed"], score["equals"]) == (False, baseline) and result.passed
+    assert f"equals {baseline} (" in "".join(verdict_lines(result))
     assert "equals the model" in (tmp_path / "out/report.html").read_text()
